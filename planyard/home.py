@@ -1,0 +1,86 @@
+"""Where a yard keeps its files."""
+
+import hashlib
+import os
+import stat
+from dataclasses import dataclass
+from pathlib import Path
+
+from planyard.errors import BadConfig
+
+# A socket's address holds 104 bytes on macOS, and its own name needs some of them.
+_LONGEST_SOCKET_FOLDER = 88
+
+
+@dataclass(frozen=True)
+class Home:
+    """The folder that `PLANYARD_HOME` names."""
+
+    path: Path
+
+    @classmethod
+    def locate(cls) -> "Home":
+        if not (named := os.environ.get("PLANYARD_HOME")):
+            from platformdirs import user_state_dir
+
+            named = user_state_dir("planyard")
+        return cls(Path(named).expanduser().resolve())
+
+    @property
+    def config(self) -> Path:
+        named = os.environ.get("PLANYARD_CONFIG")
+        return Path(named).expanduser().absolute() if named else self.path / "planyard.toml"
+
+    @property
+    def database(self) -> Path:
+        return self.path / "state" / "planyard.db"
+
+    @property
+    def logs(self) -> Path:
+        return self.path / "logs"
+
+    @property
+    def locks(self) -> Path:
+        return self.path / "locks"
+
+    @property
+    def bases(self) -> Path:
+        """Content that the plans on one source share."""
+        return self.path / "bases"
+
+    @property
+    def plans(self) -> Path:
+        return self.path / "plans"
+
+    def commands(self, plan: str) -> Path:
+        """The register of the commands that run in a plan."""
+        return self.plans / plan / "commands"
+
+    @property
+    def run(self) -> Path:
+        """The folder of the sockets; under /tmp when the home's own path is too long for a socket's address."""
+        inside = self.path / "run"
+        if len(os.fsencode(inside)) <= _LONGEST_SOCKET_FOLDER:
+            return inside
+        digest = hashlib.sha256(os.fsencode(self.path)).hexdigest()[:16]
+        return Path(f"/tmp/planyard-{os.geteuid()}-{digest}")  # noqa: S108 - `prepare` checks who owns it
+
+    @property
+    def api_socket(self) -> Path:
+        return self.run / "api.sock"
+
+    @property
+    def redis_socket(self) -> Path:
+        return self.run / "redis.sock"
+
+    def prepare(self) -> None:
+        """Make the yard's folders, for their owner alone."""
+        self.path.mkdir(parents=True, exist_ok=True)
+        for folder in (self.database.parent, self.logs, self.locks, self.bases, self.plans, self.run):
+            folder.mkdir(mode=0o700, exist_ok=True)
+        found = self.run.lstat()
+        if found.st_uid != os.geteuid() or not stat.S_ISDIR(found.st_mode) or found.st_mode & 0o077:
+            raise BadConfig(
+                f"{self.run} is not a private folder of yours, so the yard's sockets would not be safe there",
+                hint="remove it, or set PLANYARD_HOME to another folder",
+            )

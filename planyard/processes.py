@@ -1,0 +1,96 @@
+"""The register of commands that run in a plan, so that an apply can see them and a cancel can stop them."""
+
+import hashlib
+import os
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+# Inherited by all that a command starts, so a daemon is found even after its parent has gone.
+MARK = "PLANYARD_COMMAND"
+
+# Set by git for its hooks and aliases; they would aim a child's git at the wrong repository.
+GIT_LOCAL_VARIABLES = frozenset(
+    f"GIT_{name}"
+    for name in (
+        *("DIR", "WORK_TREE", "IMPLICIT_WORK_TREE", "COMMON_DIR", "INDEX_FILE", "PREFIX", "INTERNAL_SUPER_PREFIX"),
+        *("OBJECT_DIRECTORY", "ALTERNATE_OBJECT_DIRECTORIES", "QUARANTINE_PATH", "NAMESPACE", "CONFIG"),
+        *("GRAFT_FILE", "SHALLOW_FILE", "REPLACE_REF_BASE", "NO_REPLACE_OBJECTS", "AUTHOR_DATE", "COMMITTER_DATE"),
+    )
+)
+
+_GRACE_SECONDS = 3
+
+
+def environment(register: Path, variables: Mapping[str, str]) -> dict[str, str]:
+    """The environment for a command in a plan: this process's, less what points at another repository or plan."""
+    inherited = {
+        name: value
+        for name, value in os.environ.items()
+        if name not in GIT_LOCAL_VARIABLES and not name.startswith("PLANYARD_RESOURCE_")
+    }
+    return {**inherited, **variables, MARK: _mark(register)}
+
+
+def enrol(register: Path, pid: int) -> None:
+    """Note that `pid` runs in the plan. Raises FileNotFoundError if the plan's folder has gone."""
+    register.mkdir(exist_ok=True)
+    with suppress(psutil.NoSuchProcess):
+        (register / _identity(psutil.Process(pid))).touch()
+
+
+def running(register: Path) -> list[psutil.Process]:
+    """The enrolled commands that are still alive."""
+    alive = []
+    for entry in register.glob("*-*"):
+        with suppress(psutil.NoSuchProcess):
+            process = psutil.Process(int(entry.name.partition("-")[0]))
+            if _identity(process) == entry.name and _alive(process):
+                alive.append(process)
+    return alive
+
+
+def stop(register: Path) -> None:
+    """End the plan's commands and all that they started: SIGTERM, then SIGKILL."""
+    if not register.exists():
+        return
+    doomed: set[psutil.Process] = set()
+    for end in (psutil.Process.terminate, psutil.Process.kill):
+        doomed |= _family(register)
+        for process in doomed:
+            with suppress(psutil.NoSuchProcess):
+                end(process)
+        deadline = time.monotonic() + _GRACE_SECONDS
+        while (doomed := set(filter(_alive, doomed))) and time.monotonic() < deadline:
+            time.sleep(0.01)
+
+
+def _family(register: Path) -> set[psutil.Process]:
+    mark = _mark(register)
+    family = set(running(register))
+    for process in list(family):
+        with suppress(psutil.NoSuchProcess):
+            family.update(process.children(recursive=True))
+    for process in psutil.process_iter():
+        with suppress(psutil.NoSuchProcess, psutil.AccessDenied, ProcessLookupError):
+            if process.environ().get(MARK) == mark:
+                family.add(process)
+    return family
+
+
+def _alive(process: psutil.Process) -> bool:
+    with suppress(psutil.NoSuchProcess):
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    return False
+
+
+def _identity(process: psutil.Process) -> str:
+    # Ids are reused, so the start is part of it; counted from boot, since the wall clock can be set.
+    return f"{process.pid}-{(process.create_time() - psutil.boot_time()) * 100:.0f}"
+
+
+def _mark(register: Path) -> str:
+    return hashlib.sha256(os.fsencode(register)).hexdigest()[:16]
