@@ -1,0 +1,5 @@
+"""`python -m planyard` is the `planyard` command."""
+
+from planyard.cli import main
+
+main()

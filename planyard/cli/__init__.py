@@ -1,0 +1,5 @@
+"""The `planyard` command: a thin client of the yard's HTTP API."""
+
+from planyard.cli.app import main
+
+__all__ = ["main"]

@@ -1,0 +1,82 @@
+"""The table of commands, and the one place where a failure becomes a message and an exit status."""
+
+import io
+import os
+import signal
+import sys
+from itertools import takewhile
+from typing import NoReturn
+
+import click
+
+from planyard import __version__
+from planyard.cli import changing, demo, reading, running, yard
+from planyard.cli.results import Interrupted, report
+from planyard.client.transport import Refused
+from planyard.client.waiting import Result
+from planyard.errors import BadRequest, PlanyardError
+
+_SECTIONS: dict[str, list[click.Command]] = {
+    "Work in a plan": [running.run, changing.open_, running.exec_, changing.checkpoint, changing.rollback],
+    "End a plan": [changing.apply, changing.cancel, changing.wait],
+    "Look": [reading.list_, reading.show, reading.diff, reading.events],
+    "The local yard": [yard.up, yard.down, yard.status, yard.config, yard.doctor, yard.gc],
+    "Get started": [demo.demo, yard.completion],
+}
+_COMPLETE = "_PLANYARD_COMPLETE"
+
+
+class _Sections(click.Group):
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:  # noqa: ARG002
+        for title, commands in _SECTIONS.items():
+            with formatter.section(title):
+                formatter.write_dl([(f"{each.name:10}", each.get_short_help_str(70)) for each in commands])
+
+
+@click.group(
+    cls=_Sections,
+    commands=[command for commands in _SECTIONS.values() for command in commands],
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+    epilog="\b\nExample:\n  planyard run -r code=. -r assets=../assets -- ./edit.sh",
+)
+@click.version_option(__version__, prog_name="planyard", message="%(prog)s %(version)s")
+def planyard() -> None:
+    """Sandboxes, checkpoints and all-or-nothing applies for fleets of agents."""
+
+
+def main() -> NoReturn:
+    if instruction := os.environ.get(_COMPLETE):
+        from click.shell_completion import shell_complete
+
+        sys.exit(shell_complete(planyard, {}, "planyard", _COMPLETE, instruction))
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    try:
+        sys.exit(_invoke(sys.argv[1:] or ["--help"]))
+    except BrokenPipeError:
+        # Or the interpreter's last flush would fail in turn, aloud.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(128 + signal.SIGPIPE)
+
+
+def _invoke(arguments: list[str]) -> int:
+    as_json = "--json" in takewhile(lambda word: word != "--", arguments)
+    try:
+        with planyard.make_context("planyard", arguments) as context:
+            return planyard.invoke(context) or 0
+    except click.exceptions.Exit as end:
+        return end.exit_code
+    except click.UsageError as mistake:
+        command = mistake.ctx.command_path if mistake.ctx else "planyard"
+        failure = Result(None, BadRequest(mistake.format_message(), hint=f"see `{command} --help`"))
+    except Refused as refusal:
+        failure = Result(refusal.plan, refusal.error)
+    except PlanyardError as error:
+        failure = Result(None, error)
+    except KeyboardInterrupt:
+        failure = Result(None, Interrupted("interrupted"))
+    except BrokenPipeError:
+        raise
+    except OSError as cause:
+        failure = Result(None, PlanyardError(str(cause), hint="`planyard doctor` checks this machine"))
+    return report(failure, as_json=as_json)

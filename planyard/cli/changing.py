@@ -1,0 +1,127 @@
+"""The commands that ask for a change to a plan: open, checkpoint, rollback, apply, cancel; and wait."""
+
+import math
+import os
+import time
+from collections.abc import Sequence
+from functools import partial
+
+import click
+
+from planyard.cli import options, results, terminal
+from planyard.cli.options import example
+from planyard.client import waiting
+from planyard.client.connection import Connection
+from planyard.client.transport import Json, Refused
+from planyard.client.waiting import Result, Ticket
+from planyard.errors import NotFound
+
+_DOING = {"checkpoints": "Saving", "rollback": "Rolling back", "apply": "Applying", "cancel": "Cancelling"}
+
+
+def open_plan(connection: Connection, flags: Json, *, no_wait: bool = False) -> Result:
+    request = options.open_request(flags)
+    [result] = results.collect(connection, "Opening", [lambda: Ticket(connection.open(request))], no_wait=no_wait)
+    return result
+
+
+def _request(action: str, plans: Sequence[str], body: Json, *, no_wait: bool, as_json: bool) -> int:
+    connection = options.connect()
+    requests = [partial(waiting.submit, connection, plan, action, body) for plan in plans]
+    ended = results.collect(connection, _DOING[action], requests, no_wait=no_wait)
+    return max(results.report(result, as_json=as_json) for result in ended)
+
+
+@click.command("open", epilog=example('id=$(planyard open -r code=. -r ../assets --title "Rename the user model")'))
+@options.of_open
+@options.no_wait
+@options.as_json
+def open_(*, no_wait: bool, as_json: bool, **flags: object) -> int:
+    """Open a plan, with a sandbox of each resource, and print its id."""
+    result = open_plan(options.connect(), flags, no_wait=no_wait)
+    if as_json or result.error or not result.plan:
+        return results.report(result, as_json=as_json)
+    results.warn(result)
+    for name, sandbox in result.plan["sandboxes"].items():
+        if place := sandbox["path"] or sandbox["url"]:
+            terminal.note(f"{name}: {place}")
+    terminal.out(result.plan["id"])
+    return 0
+
+
+@click.command(epilog=example("planyard checkpoint p-7k2m --name tests-pass"))
+@options.plan
+@click.option("--name", help="A name to roll back by.")
+@options.no_wait
+@options.as_json
+def checkpoint(plan: str, name: str | None, **manner: bool) -> int:
+    """Save every sandbox of a plan."""
+    return _request("checkpoints", [plan], {"name": name}, **manner)
+
+
+@click.command(epilog=example("planyard rollback p-7k2m tests-pass"))
+@options.plan
+@click.argument("checkpoint", required=False)
+@options.no_wait
+@options.as_json
+def rollback(plan: str, checkpoint: str | None, **manner: bool) -> int:
+    """Restore every sandbox to a checkpoint, or to the plan's start.
+
+    CHECKPOINT is an id or a name. The present is first saved as a checkpoint, so a rollback can be undone.
+    Inside `exec`, `planyard rollback CHECKPOINT` is enough.
+    """
+    inside = os.environ.get("PLANYARD_PLAN")
+    if inside and checkpoint is None and not _means_a_plan(plan, inside):
+        plan, checkpoint = inside, plan
+    return _request("rollback", [plan], {"checkpoint": checkpoint}, **manner)
+
+
+def _means_a_plan(word: str, inside: str) -> bool:
+    """Only a whole id does: a mistyped checkpoint must not roll back some plan that it is a prefix of."""
+    if word == inside:
+        return True
+    connection = options.connect()
+    if any(word in (saved["id"], saved["name"]) for saved in connection.plan(inside)["checkpoints"]):
+        return False
+    try:
+        return bool(connection.plan(word)["id"] == word)
+    except (Refused, NotFound):
+        return False
+
+
+@click.command(epilog=example('planyard apply p-7k2m p-x91c --message "Rename the user model"'))
+@options.plans
+@click.option("-m", "--message", help="The commit message.")
+@options.no_wait
+@options.as_json
+def apply(plans: list[str], message: str | None, **manner: bool) -> int:
+    """Carry each plan's changes to its sources, all or nothing."""
+    return _request("apply", plans, {"message": message}, **manner)
+
+
+@click.command(epilog=example("planyard cancel p-7k2m"))
+@options.plans
+@click.option("--keep", is_flag=True, help="Leave the sandboxes until `gc`.")
+@options.no_wait
+@options.as_json
+def cancel(plans: list[str], *, keep: bool, **manner: bool) -> int:
+    """Stop each plan's commands, discard its changes and clean up."""
+    return _request("cancel", plans, {"keep": keep}, **manner)
+
+
+@click.command(epilog=example("planyard apply p-7k2m --no-wait", "planyard wait p-7k2m --timeout 5m"))
+@options.plans
+@click.option("--timeout", metavar="DURATION", help="Give up after this long, with exit status 1.")
+@options.as_json
+def wait(plans: list[str], timeout: str | None, *, as_json: bool) -> int:
+    """Wait for the plans' requests, and exit as the last ones ended."""
+    from planyard import durations
+
+    deadline = math.inf if timeout is None else time.monotonic() + durations.parse(timeout).total_seconds()
+    connection = options.connect()
+
+    def latest(plan: str) -> Ticket:
+        return Ticket(connection.latest_receipt(plan))
+
+    ended = results.collect(connection, "Waiting for", [partial(latest, plan) for plan in plans], deadline=deadline)
+    return max(results.report(result, as_json=as_json) for result in ended)

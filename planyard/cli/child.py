@@ -1,0 +1,113 @@
+"""Runs the user's command in a plan, enrolled before its first instruction."""
+
+import os
+import signal
+import sys
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from planyard import processes
+from planyard.cli import results
+from planyard.client.connection import Connection
+from planyard.client.transport import Json
+from planyard.errors import PlanyardError
+from planyard.home import Home
+
+_NOT_FOUND = 127
+_NOT_RUNNABLE = 126
+
+
+def replace(connection: Connection, plan: str, command: Sequence[str]) -> int:
+    """Become the command. Returns only if it cannot be run, with the status that a shell would give."""
+    place = connection.environment(plan)
+    _enrol(connection, place, os.getpid())
+    return _become(place, command)
+
+
+def supervise(connection: Connection, plan: str, command: Sequence[str], *, to_stderr: bool) -> int:
+    """Run the command as a child. Returns its exit status, or the negative of the signal that ended it."""
+    place = connection.environment(plan)
+    gate, opener = os.pipe()
+    if (child := os.fork()) == 0:
+        status = 1
+        try:
+            os.close(opener)
+            if os.read(gate, 1):
+                if to_stderr:
+                    os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
+                status = _become(place, command)
+        finally:
+            os._exit(status)
+    try:
+        _enrol(connection, place, child)
+        return _attend(child, opener)
+    finally:
+        os.close(opener)
+        os.close(gate)
+
+
+def _attend(child: int, opener: int) -> int:
+    told_to_stop = []
+
+    def forward(number: int, _frame: object) -> None:
+        # The terminal sends its keys to the child too, for which they may mean less than "stop".
+        if number in (signal.SIGINT, signal.SIGQUIT) and _in_foreground():
+            return
+        told_to_stop.append(number)
+        with suppress(ProcessLookupError):
+            os.kill(child, number)
+
+    numbers = (signal.SIGINT, signal.SIGQUIT, signal.SIGTERM, signal.SIGHUP)
+    # What is ignored, as under nohup, stays so.
+    before = {each: signal.signal(each, forward) for each in numbers if signal.getsignal(each) != signal.SIG_IGN}
+    try:
+        os.write(opener, b"\n")
+        status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
+    # Work that was cut short is not a success, however politely the command left.
+    return status or (-told_to_stop[0] if told_to_stop else 0)
+
+
+def _in_foreground() -> bool:
+    with suppress(OSError), Path("/dev/tty").open("rb", buffering=0) as tty:
+        return os.tcgetpgrp(tty.fileno()) == os.getpgrp()
+    return False
+
+
+def _enrol(connection: Connection, place: Json, pid: int) -> None:
+    # Asking again afterwards closes the race: either an apply sees the command, or the command sees the apply.
+    try:
+        processes.enrol(Path(place["register"]), pid)
+    finally:
+        connection.environment(place["plan"])
+
+
+def _become(place: Json, command: Sequence[str]) -> int:
+    variables = processes.environment(Path(place["register"]), place["variables"])
+    # A relative path would name another yard once the folder changes.
+    home = Home.locate()
+    variables |= {
+        name: str(path)
+        for name, path in (("PLANYARD_HOME", home.path), ("PLANYARD_CONFIG", home.config))
+        if variables.get(name)
+    }
+    if directory := place["directory"]:
+        try:
+            os.chdir(directory)
+        except OSError as cause:
+            hint = f"`planyard rollback {place['plan']}` restores it; `planyard cancel {place['plan']}` ends the plan"
+            results.show_error(PlanyardError(f"cannot enter the sandbox {directory}: {cause.strerror}", hint=hint))
+            return _NOT_RUNNABLE
+        variables["PWD"] = directory
+    # Python ignores these, and a command would inherit that.
+    for number in (signal.SIGPIPE, signal.SIGXFSZ):
+        signal.signal(number, signal.SIG_DFL)
+    try:
+        os.execvpe(command[0], list(command), variables)  # noqa: S606
+    except OSError as cause:
+        hint = f"commands run in {directory}" if directory else None
+        results.show_error(PlanyardError(f"cannot run '{command[0]}': {cause.strerror}", hint=hint))
+        return _NOT_FOUND if isinstance(cause, FileNotFoundError) else _NOT_RUNNABLE

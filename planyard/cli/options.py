@@ -1,0 +1,117 @@
+"""Arguments and options that several commands take."""
+
+import os
+import re
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, TypeVar
+
+import click
+
+from planyard.cli import terminal
+from planyard.client.connection import Connection
+from planyard.client.transport import Json
+from planyard.errors import BadRequest
+from planyard.home import Home
+from planyard.local.yard import LocalYard
+
+_F = TypeVar("_F", bound=Callable[..., Any])
+
+_NAMED_SOURCE = re.compile(r"([A-Za-z0-9_-]+)=(.*)", re.DOTALL)
+
+as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON object a line, and nothing else.")
+no_wait = click.option("--no-wait", is_flag=True, help="Return once the request is stored.")
+
+
+def local_yard() -> LocalYard:
+    return LocalYard(Home.locate(), terminal.note)
+
+
+def connect() -> Connection:
+    return Connection(local_yard())
+
+
+def example(*lines: str) -> str:
+    # \b keeps click from wrapping the paragraph.
+    return "\n  ".join(["\b\nExample:", *lines])
+
+
+def complete_plan(_context: click.Context, _parameter: click.Parameter, typed: str) -> list[str]:
+    """The plans that have sandboxes, read from the disk so that a key press never starts the yard."""
+    return sorted(folder.name for folder in Home.locate().plans.glob("[!.]*") if folder.name.startswith(typed))
+
+
+def current_plan() -> str:
+    if inside := os.environ.get("PLANYARD_PLAN"):
+        return inside
+    raise BadRequest(
+        "no plan is named", hint="give a plan's id (see `planyard list`); only inside `exec` is it implied"
+    )
+
+
+def _plan_or_current(context: click.Context, _parameter: click.Parameter, given: str | None) -> str | None:
+    return current_plan() if given is None and not context.resilient_parsing else given
+
+
+def _plans_or_current(context: click.Context, _parameter: click.Parameter, given: Sequence[str]) -> list[str]:
+    return list(dict.fromkeys(given)) if given or context.resilient_parsing else [current_plan()]
+
+
+plan = click.argument("plan", required=False, callback=_plan_or_current, shell_complete=complete_plan)
+plans = click.argument("plans", metavar="[PLAN]...", nargs=-1, callback=_plans_or_current, shell_complete=complete_plan)
+
+
+def _pairs(_context: click.Context, parameter: click.Parameter, given: Sequence[str]) -> dict[str, str]:
+    pairs: dict[str, str] = {}
+    for word in given:
+        key, equals, value = word.partition("=")
+        if not (key and equals):
+            raise click.BadParameter(f"'{word}' is not of the form {parameter.metavar}")
+        if pairs.setdefault(key, value) != value:
+            raise click.BadParameter(f"'{key}' is given twice")
+    return pairs
+
+
+def pairs(flag: str, name: str, form: str, meaning: str) -> Callable[[_F], _F]:
+    return click.option(flag, name, metavar=form, multiple=True, callback=_pairs, help=meaning)
+
+
+def of_open(command: _F) -> _F:
+    """The flags of `open`; `open_request` takes their values."""
+    for option in (
+        click.option("--ttl", metavar="DURATION", help="The plan's time to live, such as 2h."),
+        pairs("--label", "labels", "KEY=VALUE", "A label to find the plan by."),
+        click.option("--title", help="What the plan is for."),
+        click.option("--id", help="An id of your own. Opening it again gives the same plan."),
+        pairs("--branch", "branches", "NAME=BRANCH", "The branch to start from and land on (default: HEAD's)."),
+        pairs("--strategy", "strategies", "NAME=STRATEGY", "How to make a sandbox (default: by its source)."),
+        click.option(
+            "-r",
+            "--resource",
+            "resources",
+            metavar="[NAME=]SOURCE",
+            type=click.Path(readable=False),
+            multiple=True,
+            required=True,
+            help="A repository, a directory, or a name from the config. Repeat it for each resource.",
+        ),
+    ):
+        command = option(command)
+    return command
+
+
+def open_request(flags: Json) -> Json:
+    try:
+        directory = str(Path.cwd())
+    except FileNotFoundError as cause:
+        raise BadRequest("the current folder has been removed", hint="change to one that exists") from cause
+    return flags | {"resources": [_resource(word) for word in flags["resources"]], "directory": directory}
+
+
+def _resource(word: str) -> Json:
+    name, source = named.groups() if (named := _NAMED_SOURCE.fullmatch(word)) else (None, word)
+    # Most likely an unset shell variable; as a path it would mean the current folder.
+    if not source:
+        raise BadRequest(f"`-r {word}` names no source", hint="write -r NAME=SOURCE")
+    # Shells leave the ~ of `name=~/folder` alone.
+    return {"name": name, "source": os.path.expanduser(source), "strategy": None, "branch": None}  # noqa: PTH111

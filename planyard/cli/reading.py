@@ -1,0 +1,65 @@
+"""The commands that only look: list, show, diff and events."""
+
+import click
+
+from planyard.cli import options, terminal, views
+from planyard.cli.options import example
+
+_STATES = ("opening", "open", "rolling_back", "applying", "applied", "cancelled", "failed", "stuck")
+
+
+@click.command("list", epilog=example("planyard list --state open --label team=web"))
+@click.option(
+    "--state",
+    "states",
+    metavar="STATE",
+    type=click.Choice(_STATES),
+    multiple=True,
+    help=f"Only plans in this state, or these: {', '.join(_STATES)}.",
+)
+@options.pairs("--label", "labels", "KEY=VALUE", "Only plans with this label, or all of these.")
+@options.as_json
+def list_(states: tuple[str, ...], labels: dict[str, str], *, as_json: bool) -> None:
+    """List the plans, oldest first."""
+    with terminal.progress("Reading the plans"):
+        plans = list(options.connect().plans(states, [f"{key}={value}" for key, value in labels.items()]))
+    if as_json:
+        for plan in plans:
+            terminal.emit(plan)
+    elif plans:
+        views.plans(plans)
+    else:
+        terminal.note("No plan matches." if states or labels else "No plans yet; `planyard open -r .` opens one.")
+
+
+@click.command(epilog=example("planyard show p-7k2m --json | jq -r .sandboxes.code.path"))
+@options.plan
+@options.as_json
+def show(plan: str, *, as_json: bool) -> None:
+    """Show a plan's state, sandboxes, checkpoints and last error."""
+    (terminal.emit if as_json else views.plan)(options.connect().plan(plan))
+
+
+@click.command(epilog=example("planyard diff p-7k2m --stat"))
+@options.plan
+@click.option("--stat", is_flag=True, help="Only the paths, with the lines added and removed.")
+@options.as_json
+def diff(plan: str, *, stat: bool, as_json: bool) -> None:
+    """Show what `apply` would carry over."""
+    with terminal.progress("Comparing"):
+        found = options.connect().diff(plan, patch=not stat)
+    if as_json:
+        terminal.emit(found)
+    else:
+        views.diff(found["resources"], stat=stat)
+
+
+@click.command(epilog=example("planyard events --plan p-7k2m --follow"))
+@click.option("--plan", metavar="PLAN", shell_complete=options.complete_plan, help="Only this plan's events.")
+@click.option("--after", metavar="SEQUENCE", type=click.IntRange(0), default=0, help="Only later events.")
+@click.option("-f", "--follow", is_flag=True, help="Go on printing events as they happen.")
+@options.as_json
+def events(plan: str | None, after: int, *, follow: bool, as_json: bool) -> None:
+    """Print the event log."""
+    for event in options.connect().events(plan, after, follow=follow):
+        (terminal.emit if as_json else views.event)(event)

@@ -1,0 +1,146 @@
+"""Waits for requests on the user's behalf, and tells how each ended."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+
+from planyard.cli import terminal
+from planyard.client import waiting
+from planyard.client.connection import Connection
+from planyard.client.transport import Json, Refused
+from planyard.client.waiting import Result, Ticket
+from planyard.errors import PlanyardError
+
+_LEFT_OUT_LISTED = 5
+
+
+class Interrupted(PlanyardError):
+    """The user pressed Ctrl-C."""
+
+    code = "interrupted"
+    exit_status = 130
+
+
+@contextmanager
+def _interruptible(doing: str, message: str, hint: str) -> Iterator[None]:
+    try:
+        with terminal.progress(doing):
+            yield
+    except KeyboardInterrupt:
+        raise Interrupted(message, hint=hint) from None
+
+
+def collect(
+    connection: Connection,
+    doing: str,
+    requests: Sequence[Callable[[], Ticket]],
+    *,
+    no_wait: bool = False,
+    deadline: float = math.inf,
+) -> Iterator[Result]:
+    """Send every request before waiting for any; one that is refused does not hold up the others."""
+    sent: list[Ticket | Result] = []
+    with _interruptible(doing, "interrupted; a request that was stored goes on", "`planyard list` shows the plans"):
+        for send in requests:
+            try:
+                sent.append(send())
+            except Refused as refusal:
+                sent.append(Result(refusal.plan, refusal.error))
+    for place, each in enumerate(sent):
+        if isinstance(each, Result):
+            yield each
+        elif no_wait:
+            yield each.result()
+        else:
+            left = [ticket.receipt["plan"]["id"] for ticket in sent[place:] if isinstance(ticket, Ticket)]
+            ids = " ".join(left)
+            hint = f"`planyard wait {ids}` waits again; `planyard cancel {ids}` discards the work"
+            with _interruptible(f"{doing} {left[0]}", f"stopped waiting; the yard goes on with {ids}", hint):
+                result = waiting.wait(connection, each, deadline)
+            yield result
+
+
+def report(result: Result, *, as_json: bool, tell: Callable[[str], None] = terminal.out) -> int:
+    """Print a result, and give the exit status that it calls for."""
+    warn(result)
+    if result.error:
+        show_error(result.error)
+    if as_json:
+        terminal.emit((result.plan or {}) | ({"error": result.error.to_json()} if result.error else {}))
+    elif result.plan and not result.error:
+        for line in _story(result, result.plan):
+            tell(line)
+    return result.error.exit_status if result.error else 0
+
+
+def warn(result: Result) -> None:
+    for warning in result.outcome.get("data", {}).get("warnings", ()):
+        terminal.note(f"warning: {warning}", "yellow")
+    if result.cleanup_error:
+        show_error(result.cleanup_error, "warning", "yellow")
+
+
+def show_error(
+    error: PlanyardError,
+    label: str = "error",
+    colour: str = "red",
+    write: Callable[[str, str | None], None] = terminal.note,
+) -> None:
+    first, *more = error.message.rstrip("\n").split("\n")
+    write(f"{label}: {first}", colour)
+    details = [f"  {line}" for line in more]
+    for conflict in error.conflicts:
+        kind = conflict.get("kind", "conflict").replace("_", " ")
+        details.append(f"{conflict.get('resource')}: {conflict.get('path')} ({kind})")
+    if (unlisted := error.conflict_count - len(error.conflicts)) > 0:
+        details.append(f"and {unlisted} more")
+    if error.rolled_back:
+        details.append(f"rolled back: {', '.join(error.rolled_back)}")
+    if error.hint:
+        details.append(f"hint: {error.hint}")
+    for line in details:
+        write(f"  {line}", None)
+
+
+def left_out(resource: Json) -> str | None:
+    """Names the paths that an apply does not carry, if there are any."""
+    if not (count := resource.get("left_out_count")):
+        return None
+    listed = resource["left_out"][:_LEFT_OUT_LISTED]
+    return f"left out: {', '.join(listed)}" + (f" and {count - len(listed)} more" if count > len(listed) else "")
+
+
+def landed(plan: Json) -> Iterator[str]:
+    for name, resource in (plan.get("applied") or {}).items():
+        counts = [f"{resource[kind]} {kind}" for kind in ("added", "modified", "deleted") if resource.get(kind)]
+        line = f"  {name}: {', '.join(counts) or 'no changes'}"
+        if resource.get("after") != resource.get("before"):
+            line += f" ({resource['branch']} {resource['before'][:8]}..{resource['after'][:8]})"
+        yield line
+        if skipped := left_out(resource):
+            yield f"    {skipped}"
+
+
+def kept(plan: Json) -> str | None:
+    if plan.get("cleanup") != "retained":
+        return None
+    reason = f" ({plan['retained_reason']})" if plan.get("retained_reason") else ""
+    until = f" until {plan['retained_until']}" if plan.get("retained_until") else ""
+    return f"the sandboxes are kept{until}{reason}; `planyard gc {plan['id']}` removes them"
+
+
+def _story(result: Result, plan: Json) -> Iterator[str]:
+    name, kind, data = plan["id"], result.outcome.get("type"), result.outcome.get("data", {})
+    if result.pending:
+        yield f"Requested; `planyard wait {name}` waits for the outcome."
+    elif kind == "CHECKPOINT_CREATED":
+        saved = data["checkpoint"]
+        yield f"Saved {name} as checkpoint {saved['id']}" + (f" ({saved['name']})." if saved["name"] else ".")
+    elif kind == "CHECKPOINT_ROLLED_BACK":
+        yield f"Rolled {name} back to {data['restored'] or 'its start'}."
+        yield f"  to undo this: `planyard rollback {name} {data['saved']['id']}`"
+    else:
+        yield f"Plan {name} {'was already' if result.repeated else 'is'} {plan['state']}."
+        yield from landed(plan)
+        if retention := kept(plan):
+            yield f"  {retention}"

@@ -1,0 +1,81 @@
+"""All that is written to the terminal. Users' text passes through here, and cannot command the terminal."""
+
+import json
+import re
+import sys
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from os import environ
+from typing import TextIO
+
+import click
+
+# Control characters, the marks that reorder or break a line, and the stand-ins for bytes that are not UTF-8.
+_UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+_UNBOUNDED = 100_000
+
+Cell = str | tuple[str, str]
+
+
+def visible(text: str, keep: str = "") -> str:
+    """`text` with each control character that is not in `keep` spelt as an escape."""
+    return _UNSAFE.sub(lambda found: found[0] if found[0] in keep else ascii(found[0])[1:-1], text)
+
+
+def out(text: str = "", colour: str | None = None, *, bold: bool = False) -> None:
+    """One line of the result."""
+    _write(sys.stdout, text, colour, bold=bold)
+
+
+def note(text: str, colour: str | None = None) -> None:
+    """One line that is not the result."""
+    _write(sys.stderr, text, colour, bold=False)
+
+
+def emit(value: Mapping[str, object]) -> None:
+    click.echo(json.dumps(value))
+
+
+def table(headings: Sequence[str], rows: Iterable[Sequence[Cell]]) -> None:
+    """A cell is its text, or its text and a colour. In a pipe a row is one line, however long."""
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
+
+    grid = Table(box=None, pad_edge=False, show_header=any(headings))
+    for heading in headings:
+        grid.add_column(heading, overflow="fold")
+    for row in rows:
+        cells = ((cell, "") if isinstance(cell, str) else cell for cell in row)
+        grid.add_row(*(Text(visible(text), style=colour) for text, colour in cells))
+    console = Console(width=None if sys.stdout.isatty() else _UNBOUNDED)
+    with console.capture() as drawn:
+        console.print(grid)
+    click.echo("\n".join(line.rstrip() for line in drawn.get().splitlines()), color=_coloured(sys.stdout))
+
+
+@contextmanager
+def progress(doing: str) -> Iterator[None]:
+    """A spinner with the time spent, on a terminal alone."""
+    if not sys.stderr.isatty():
+        yield
+        return
+    from rich.console import Console
+    from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
+
+    columns = SpinnerColumn(), TextColumn("{task.description}", markup=False), TimeElapsedColumn()
+    with Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False) as display:
+        display.add_task(visible(doing))
+        yield
+
+
+def _write(stream: TextIO, text: str, colour: str | None, *, bold: bool) -> None:
+    line = visible(text, keep="\t")
+    styled = click.style(line, fg=colour, bold=bold or None) if colour or bold else line
+    click.echo(styled, stream, color=_coloured(stream))
+
+
+def _coloured(stream: TextIO) -> bool:
+    if environ.get("NO_COLOR"):
+        return False
+    return bool(environ.get("FORCE_COLOR")) or (stream.isatty() and environ.get("TERM") != "dumb")

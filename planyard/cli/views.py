@@ -1,0 +1,125 @@
+"""How plans, diffs and events look to a person."""
+
+from collections.abc import Sequence
+from datetime import datetime
+
+from planyard.cli import results, terminal
+from planyard.client.transport import Json
+from planyard.errors import PlanyardError
+
+_STATE_COLOURS = {"open": "cyan", "applied": "green", "cancelled": "dim", "failed": "red", "stuck": "bold red"}
+_KIND_COLOURS = {"added": "green", "deleted": "red"}
+_LINE_COLOURS = {"+": "green", "-": "red", "@": "cyan"}
+
+
+def plans(found: Sequence[Json]) -> None:
+    terminal.table(
+        ["PLAN", "STATE", "OPENED", "RESOURCES", "TITLE", "LABELS"],
+        (
+            [
+                each["id"],
+                _state(each),
+                _local(each["created_at"])[:-3],
+                ", ".join(each["sandboxes"]),
+                each["title"] or "",
+                _labels(each),
+            ]
+            for each in found
+        ),
+    )
+
+
+def plan(found: Json) -> None:
+    facts: dict[str, terminal.Cell | None] = {
+        "plan": found["id"],
+        "state": _state(found),
+        "title": found["title"],
+        "labels": _labels(found),
+        "opened": _local(found["created_at"]),
+        "updated": _local(found["updated_at"]),
+        "clean-up": results.kept(found) or found["cleanup"],
+    }
+    terminal.table(["", ""], ([(name, "bold"), value] for name, value in facts.items() if value))
+    terminal.out()
+    terminal.table(
+        ["RESOURCE", "STRATEGY", "SOURCE", "SANDBOX"],
+        (
+            [name, each["strategy"] or "", _source(each), each["path"] or each["url"] or ""]
+            for name, each in found["sandboxes"].items()
+        ),
+    )
+    if found["checkpoints"]:
+        terminal.out()
+        rows = ([each["id"], each["name"] or "", _local(each["created_at"])] for each in found["checkpoints"])
+        terminal.table(["CHECKPOINT", "NAME", "SAVED"], rows)
+    if found["applied"]:
+        terminal.out()
+        for line in ("applied:", *results.landed(found)):
+            terminal.out(line)
+    if found["error"]:
+        terminal.out()
+        results.show_error(PlanyardError.from_json(found["error"]), "last error", write=terminal.out)
+
+
+def diff(resources: Json, *, stat: bool) -> None:
+    changed = {name: resource["changes"] for name, resource in resources.items() if resource["changes"]}
+    if not changed:
+        terminal.note("No changes.")
+    elif stat:
+        _stat([(name, change) for name, changes in changed.items() for change in changes])
+    else:
+        for name, changes in changed.items():
+            for change in changes:
+                _patch(name, change)
+    for name, resource in resources.items():
+        if skipped := results.left_out(resource):
+            terminal.note(f"{name}: {skipped}", "yellow")
+
+
+def event(found: Json) -> None:
+    error = (found.get("data") or {}).get("error")
+    line = f"{int(found['sequence']):>5}  {_local(found['time'])}  {found.get('subject') or '-'}  {found['type']}"
+    terminal.out(f"{line}  {error['message']}" if error else line, "red" if error else None)
+
+
+def _patch(resource: str, change: Json) -> None:
+    terminal.out(f"{resource}: {change['path']} ({change['kind']})", "yellow", bold=True)
+    in_header = True
+    # Not splitlines, which would hide a carriage return or a form feed by breaking the line there.
+    for line in change["patch"].removesuffix("\n").split("\n") if change["patch"] else ():
+        in_header = in_header and not line.startswith("@@")
+        terminal.out(line, None if in_header else _LINE_COLOURS.get(line[:1]), bold=in_header)
+
+
+def _stat(changes: Sequence[tuple[str, Json]]) -> None:
+    def row(resource: str, change: Json) -> list[terminal.Cell]:
+        kind = change["kind"], _KIND_COLOURS.get(change["kind"], "yellow")
+        if change["insertions"] is None:
+            return [resource, kind, change["path"], "binary", ""]
+        return [
+            resource,
+            kind,
+            change["path"],
+            (f"+{change['insertions']}", "green"),
+            (f"-{change['deletions']}", "red"),
+        ]
+
+    terminal.table([""] * 5, (row(*each) for each in changes))
+    added, removed = (sum(change[side] or 0 for _, change in changes) for side in ("insertions", "deletions"))
+    terminal.out(f"{len(changes)} changed, +{added} -{removed}")
+
+
+def _state(found: Json) -> terminal.Cell:
+    return found["state"], _STATE_COLOURS.get(found["state"], "yellow")
+
+
+def _source(sandbox: Json) -> str:
+    return f"{sandbox['source']} ({sandbox['branch']})" if sandbox.get("branch") else str(sandbox["source"])
+
+
+def _labels(found: Json) -> str:
+    return " ".join(f"{key}={value}" for key, value in found["labels"].items())
+
+
+def _local(moment: str) -> str:
+    return f"{datetime.fromisoformat(moment).astimezone():%Y-%m-%d %H:%M:%S}"

@@ -1,0 +1,1 @@
+"""Talks to a yard over HTTP: requests, retries and waiting. Knows no terminal."""

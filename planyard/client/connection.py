@@ -1,0 +1,108 @@
+"""The yard's HTTP API, with retries that carry a call through a restart."""
+
+import os
+import time
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Protocol
+from urllib.parse import quote, urlencode
+
+from planyard.client.transport import Json, exchange
+from planyard.errors import NotFound, Unavailable
+
+LONG_POLL_SECONDS = 5
+_PAGE = 500
+
+
+class Host(Protocol):
+    """Whatever keeps the yard running."""
+
+    @property
+    def address(self) -> Path:
+        """The API's socket."""
+
+    def ensure(self) -> None:
+        """Start the yard unless it runs."""
+
+    def check(self) -> None:
+        """Raise if waiting for the yard is in vain."""
+
+
+class Connection:
+    """Every method raises Refused for an error that the yard reports."""
+
+    def __init__(self, host: Host, patience: float = 90) -> None:
+        self.host = host
+        self._patience = patience
+
+    def call(self, target: str, body: Json | None = None, *, timeout: float = 60) -> Json:
+        # The same key on every attempt, since an attempt may have been stored although its answer was lost.
+        key = os.urandom(16).hex()
+        deadline = None
+        pause = 0.02
+        while True:
+            self.host.ensure()
+            try:
+                return exchange(self.host.address, target, body, key=key, timeout=timeout)
+            except Unavailable as error:
+                self.host.check()
+                deadline = deadline or time.monotonic() + self._patience
+                if time.monotonic() >= deadline:
+                    error.hint = error.hint or "`planyard status` says what runs, and where the logs are"
+                    raise
+            time.sleep(pause)
+            pause = min(pause * 1.2, 0.2)
+
+    def open(self, request: Json) -> Json:
+        return self.call("/v1/plans", request)
+
+    def submit(self, plan: str, action: str, request: Json) -> Json:
+        return self.call(f"{_path(plan)}/{action}", request)
+
+    def receipt(self, request: int, wait: float) -> Json:
+        return self.call(f"/v1/requests/{request}?wait={wait:.3f}&until=settled")
+
+    def latest_receipt(self, plan: str) -> Json:
+        return self.call(f"{_path(plan)}/request")
+
+    def plan(self, plan: str) -> Json:
+        return self.call(_path(plan))
+
+    def environment(self, plan: str) -> Json:
+        return self.call(f"{_path(plan)}/environment")
+
+    def diff(self, plan: str, *, patch: bool) -> Json:
+        return self.call(f"{_path(plan)}/diff?patch={str(patch).lower()}", timeout=120)
+
+    def collect_garbage(self, plans: Sequence[str], *, everything: bool, dry_run: bool) -> Json:
+        return self.call("/v1/gc", {"plans": list(plans), "all": everything, "dry_run": dry_run}, timeout=660)
+
+    def plans(self, states: Sequence[str] = (), labels: Sequence[str] = ()) -> Iterator[Json]:
+        query: Json = {"state": states, "label": labels, "limit": _PAGE}
+        while True:
+            page = self.call(f"/v1/plans?{_encode(query)}")
+            yield from page["plans"]
+            if page["next"] is None:
+                return
+            query["after"] = page["next"]
+
+    def events(self, plan: str | None = None, after: int = 0, *, follow: bool = False) -> Iterator[Json]:
+        query: Json = {"after": after, "limit": _PAGE, "wait": LONG_POLL_SECONDS if follow else 0}
+        if plan is not None:
+            # Resolved once: a prefix may stop being unique while the log is followed.
+            query["plan"] = self.plan(plan)["id"]
+        while (page := self.call(f"/v1/events?{_encode(query)}")["events"]) or follow:
+            for event in page:
+                query["after"] = int(event["sequence"])
+                yield event
+
+
+def _encode(query: Json) -> str:
+    return urlencode(query, doseq=True, errors="surrogateescape")
+
+
+def _path(plan: str) -> str:
+    # The server decodes a path before it routes it, so these would name another route.
+    if not plan or "/" in plan:
+        raise NotFound(f"there is no plan '{plan}'", hint="`planyard list` shows the plans")
+    return f"/v1/plans/{quote(plan, safe='', errors='surrogateescape')}"

@@ -1,0 +1,77 @@
+"""Waits for a request's end, and says what that end means."""
+
+import math
+import time
+from dataclasses import dataclass, field
+
+from planyard.client.connection import LONG_POLL_SECONDS, Connection
+from planyard.client.transport import Json, Refused
+from planyard.errors import AlreadyDone, PlanyardError
+
+
+class TimedOut(PlanyardError):
+    """The caller stopped waiting; the request goes on."""
+
+    code = "timed_out"
+
+
+@dataclass(frozen=True)
+class Result:
+    """Where a request stands. It succeeded if it is neither `pending` nor has an `error`."""
+
+    plan: Json | None
+    error: PlanyardError | None = None
+    outcome: Json = field(default_factory=dict)
+    pending: bool = False
+    repeated: bool = False
+    cleanup_error: PlanyardError | None = None
+
+
+@dataclass(frozen=True)
+class Ticket:
+    """A request that the yard has stored; `repeated` if an earlier one had asked for the same."""
+
+    receipt: Json
+    repeated: bool = False
+
+    def result(self) -> Result:
+        receipt = self.receipt
+        plan = receipt["plan"]
+        if receipt["error"] and not self.repeated:
+            return Result(plan, PlanyardError.from_json(receipt["error"]))
+        outcome = receipt["outcome"] or {}
+        trouble = plan["error"] and PlanyardError.from_json(plan["error"])
+        if trouble and not receipt["settled"]:
+            if trouble.code == "cleanup_failed":
+                trouble.hint = "; ".join(filter(None, [trouble.hint, "the clean-up is retried until it succeeds"]))
+                landed = plan["state"] == "applied"
+                return Result(plan, outcome=outcome, cleanup_error=trouble) if landed else Result(plan, trouble)
+            if plan["state"] == "stuck":
+                trouble.code = "stuck"
+                return Result(plan, PlanyardError.from_json(trouble.to_json()))
+        return Result(plan, outcome=outcome, pending=not receipt["settled"], repeated=self.repeated)
+
+
+def submit(connection: Connection, plan: str, action: str, request: Json) -> Ticket:
+    try:
+        return Ticket(connection.submit(plan, action, request))
+    except Refused as refusal:
+        if not isinstance(refusal.error, AlreadyDone):
+            raise
+    return Ticket(connection.latest_receipt(plan), repeated=True)
+
+
+def wait(connection: Connection, ticket: Ticket, deadline: float = math.inf) -> Result:
+    """Wait for the outcome and the clean-up after it. `deadline` is on the monotonic clock."""
+    result = ticket.result()
+    while result.pending:
+        left = max(deadline - time.monotonic(), 0)
+        receipt = connection.receipt(ticket.receipt["request"], min(left, LONG_POLL_SECONDS))
+        result = Ticket(receipt, ticket.repeated).result()
+        if result.pending:
+            connection.host.check()
+            if time.monotonic() >= deadline:
+                plan = receipt["plan"]
+                hint = f"the request goes on; `planyard wait {plan['id']}` waits for it again"
+                return Result(plan, TimedOut(f"plan {plan['id']} still has a request pending", hint=hint))
+    return result

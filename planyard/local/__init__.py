@@ -1,0 +1,1 @@
+"""The local yard: Redis, the server and the workers, under a supervisor that starts on first use."""

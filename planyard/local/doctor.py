@@ -1,0 +1,102 @@
+"""Checks that this machine can run a yard, and says how to mend what it cannot."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from planyard.errors import BadConfig
+from planyard.home import Home
+from planyard.local import redis_binary
+
+_OLDEST_GIT = (2, 38)
+_OLDEST_REDIS = (6, 2)
+_LOW_DISK = 2_000_000_000
+_FULL_DISK = 100_000_000
+_CAP_SYS_ADMIN = 1 << 21
+
+
+@dataclass(frozen=True)
+class Check:
+    """Only a `failed` check keeps the yard from working."""
+
+    name: str
+    verdict: Literal["ok", "warning", "failed"]
+    finding: str
+    remedy: str | None = None
+
+
+def examine(home: Home) -> list[Check]:
+    return [check_git(), check_redis(), check_disk(home), check_mounts(), check_config(home)]
+
+
+def check_git() -> Check:
+    install = "brew install git" if sys.platform == "darwin" else "sudo apt install git"
+    return _check_version("git", "git", _OLDEST_GIT, install)
+
+
+def check_redis() -> Check:
+    if program := redis_binary.find():
+        return _check_version("redis", str(program), _OLDEST_REDIS, redis_binary.INSTALL_COMMAND)
+    finding = "no Redis yet; the yard's first start downloads valkey-server from conda-forge"
+    return Check("redis", "warning", finding, f"to do without that, run `{redis_binary.INSTALL_COMMAND}`")
+
+
+def check_disk(home: Home) -> Check:
+    folder = next(folder for folder in (home.path, *home.path.parents) if os.access(folder, os.F_OK))
+    if not (folder.is_dir() and os.access(folder, os.W_OK)):
+        return Check("disk", "failed", f"{folder} is no folder that you can write to", "set PLANYARD_HOME to one")
+    free = shutil.disk_usage(folder).free
+    finding = f"{free / 1e9:.1f} GB free for {home.path}"
+    if free >= _LOW_DISK:
+        return Check("disk", "ok", finding)
+    remedy = "run `planyard gc --all`, free some space, or set PLANYARD_HOME to a folder on a larger disk"
+    return Check("disk", "warning" if free >= _FULL_DISK else "failed", finding, remedy)
+
+
+def check_mounts(root: Path = Path("/")) -> Check:
+    """Judged from `root`'s /proc and /dev, without mounting anything."""
+    status, filesystems = root / "proc/self/status", root / "proc/filesystems"
+    if not filesystems.exists():
+        return Check("mounts", "warning", "overlay mounts need Linux", "use copy_on_write, which needs no mount")
+    capabilities = re.search(r"CapEff:\s*(\w+)", status.read_text())
+    if capabilities and int(capabilities[1], 16) & _CAP_SYS_ADMIN and "overlay" in filesystems.read_text().split():
+        return Check("mounts", "ok", "kernel overlayfs")
+    if shutil.which("fuse-overlayfs") and os.access(root / "dev/fuse", os.R_OK | os.W_OK):
+        return Check("mounts", "ok", "fuse-overlayfs")
+    return Check(
+        "mounts",
+        "warning",
+        "neither kernel overlayfs nor fuse-overlayfs is usable; only overlay sandboxes need them",
+        "run `sudo apt install fuse-overlayfs`, and make /dev/fuse writable (in a container: --device /dev/fuse)",
+    )
+
+
+def check_config(home: Home) -> Check:
+    from planyard.config import describe
+
+    try:
+        exists = describe(home)["exists"]
+    except BadConfig as error:
+        return Check("config", "failed", error.message, error.hint or f"edit {home.config}")
+    return Check("config", "ok", str(home.config) if exists else f"the defaults; there is no {home.config}")
+
+
+def _check_version(name: str, program: str, oldest: tuple[int, int], install: str) -> Check:
+    needed = "{}.{}".format(*oldest)
+    remedy = f"install {name} {needed} or newer, for example with `{install}`"
+    try:
+        said = subprocess.run([program, "--version"], capture_output=True, check=True, timeout=30, cwd="/").stdout
+    except FileNotFoundError:
+        return Check(name, "failed", f"{program} is not on the PATH", remedy)
+    except (OSError, subprocess.SubprocessError) as cause:
+        return Check(name, "failed", f"{program} does not run: {cause}", remedy)
+    version = re.search(r"(\d+)\.(\d+)[.\d]*", said.decode(errors="replace"))
+    if not version or (int(version[1]), int(version[2])) < oldest:
+        found = version[0] if version else "of an unknown version"
+        return Check(name, "failed", f"{program} is {found}, and planyard needs {needed}", remedy)
+    return Check(name, "ok", f"{program} {version[0]}")

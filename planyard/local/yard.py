@@ -1,0 +1,160 @@
+"""Starts, inspects and stops the local yard. Finding that it runs costs two locks and one small read."""
+
+import fcntl
+import os
+import re
+import signal
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import IO, Any
+
+from planyard import __version__
+from planyard.errors import BadConfig, PlanyardError
+from planyard.home import Home
+from planyard.local.record import Record, control_lock, pin, supervisor_lock
+
+_STOPPING_SECONDS = 10
+
+
+class LocalYard:
+    """`say` gets a line for each thing that the user would not expect, such as an installation."""
+
+    def __init__(self, home: Home, say: Callable[[str], None]) -> None:
+        self.home = home
+        self._say = say
+        self._heeds_failures_from = time.time()
+
+    @property
+    def address(self) -> Path:
+        return self.home.api_socket
+
+    def ensure(self) -> None:
+        with self._control() as lock:
+            if self._claim(lock):
+                from planyard.local import starting
+
+                starting.detach(self.home, lock.fileno(), starting.prepare(self.home, self._say))
+
+    def check(self) -> None:
+        record = Record.read(self.home)
+        if record.failure and record.failed_at >= self._heeds_failures_from:
+            from planyard.config import describe
+
+            self._heeds_failures_from = time.time()
+            # A bad config is the likeliest cause, and its own error says more than a log does.
+            describe(self.home)
+            raise PlanyardError.from_json(record.failure)
+
+    def keep_running(self) -> None:
+        """Exempt the yard from stopping when idle, until `stop`."""
+        pin(self.home).touch()
+
+    def supervise(self) -> bool:
+        """Run the yard in this process until a signal ends it. Returns False at once if it runs already."""
+        from planyard.local import starting
+        from planyard.local.supervisor import Supervisor
+
+        with self._control() as lock:
+            if not self._claim(lock):
+                return False
+            redis = starting.prepare(self.home, self._say)
+            held = os.dup(lock.fileno())
+        try:
+            self._say(f"Running the yard in {self.home.path}; Ctrl-C stops it.")
+            failure = Supervisor(self.home, held, redis, idle_seconds=float("inf")).run()
+        finally:
+            os.close(held)
+        if failure:
+            raise failure
+        return True
+
+    def stop(self) -> bool:
+        """End every process of the yard. Says whether there was one."""
+        from planyard.local import launches
+
+        if not supervisor_lock(self.home).exists():
+            return False
+        with self._control() as lock:
+            pin(self.home).unlink(missing_ok=True)
+            supervised = not _take(lock)
+            self._evict(lock)
+            orphaned = launches.kill_orphans(Record.read(self.home))
+            for socket in (self.home.api_socket, self.home.redis_socket):
+                socket.unlink(missing_ok=True)
+            # It may lie under /tmp, where removing the home would not reach it.
+            with suppress(OSError):
+                self.home.run.rmdir()
+        return supervised or orphaned
+
+    def status(self) -> dict[str, Any]:
+        from planyard.local import launches
+
+        record = Record.read(self.home)
+        supervisor = record.supervisor if record.supervisor and launches.alive(record.supervisor) else None
+        found = [("supervisor", supervisor["pid"])] if supervisor else []
+        found += [(role, pid) for role, launch in record.roles.items() for pid in launches.members(launch)]
+        return {
+            "running": supervisor is not None,
+            "version": record.version if supervisor else None,
+            "home": str(self.home.path),
+            "logs": str(self.home.logs),
+            "redis_url": f"unix://{self.home.redis_socket}" if found else None,
+            "processes": [{"role": role, "pid": pid} for role, pid in found],
+            "error": record.failure,
+        }
+
+    @contextmanager
+    def _control(self) -> Iterator[IO[bytes]]:
+        """Excludes other commands, and gives the supervisor's lock file, open but not taken."""
+        try:
+            self.home.prepare()
+            control = control_lock(self.home).open("ab")
+        except OSError as cause:
+            hint = "set PLANYARD_HOME to a folder that you can write to"
+            raise BadConfig(f"the yard cannot live in {self.home.path}: {cause}", hint=hint) from cause
+        with control, supervisor_lock(self.home).open("ab") as lock:
+            fcntl.flock(control, fcntl.LOCK_EX)
+            yield lock
+
+    def _claim(self, lock: IO[bytes]) -> bool:
+        """Take the supervisor's lock, unless a yard that will do is running."""
+        if _take(lock):
+            self.check()
+            return True
+        record = Record.read(self.home)
+        if record.config and record.config != str(self.home.config.resolve()):
+            raise BadConfig(
+                f"the yard runs with the config {record.config}, not {self.home.config}",
+                hint="run `planyard down` first, or give each config a PLANYARD_HOME of its own",
+            )
+        if _release(record.version) >= _release(__version__):
+            return False
+        self._say(f"Restarting the yard: it runs planyard {record.version}, and this is {__version__}.")
+        self._evict(lock)
+        return True
+
+    def _evict(self, lock: IO[bytes]) -> None:
+        from planyard.local import launches
+
+        deadline = time.monotonic() + _STOPPING_SECONDS
+        while not _take(lock):
+            if supervisor := Record.read(self.home).supervisor:
+                launches.send(supervisor, signal.SIGTERM if time.monotonic() < deadline else signal.SIGKILL)
+            if time.monotonic() > deadline + _STOPPING_SECONDS:
+                hint = f"end the process that holds {supervisor_lock(self.home)}"
+                raise PlanyardError("the yard's supervisor does not stop", hint=hint)
+            time.sleep(0.05)
+
+
+def _take(lock: IO[bytes]) -> bool:
+    try:
+        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True
+
+
+def _release(version: str) -> list[int]:
+    return [int(number) for number in re.findall(r"\d+", version)[:3]]
