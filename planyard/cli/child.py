@@ -108,6 +108,6 @@ def _become(place: Json, command: Sequence[str]) -> int:
     try:
         os.execvpe(command[0], list(command), variables)  # noqa: S606
     except OSError as cause:
-        hint = f"commands run in {directory}" if directory else None
-        results.show_error(PlanyardError(f"cannot run '{command[0]}': {cause.strerror}", hint=hint))
+        where = directory and f"commands run in {directory}"
+        results.show_error(PlanyardError(f"cannot run '{command[0]}': {cause.strerror}", hint=where))
         return _NOT_FOUND if isinstance(cause, FileNotFoundError) else _NOT_RUNNABLE

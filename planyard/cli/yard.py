@@ -149,7 +149,7 @@ def gc(plans: tuple[str, ...], *, everything: bool, dry_run: bool, as_json: bool
 @click.argument("shell", type=click.Choice(["bash", "zsh", "fish"]))
 @click.pass_context
 def completion(context: click.Context, shell: str) -> int:
-    """Print the script that completes commands and plan ids in a shell."""
+    """Print a shell's script for completing commands and plan ids."""
     from click.shell_completion import shell_complete
 
     return shell_complete(context.find_root().command, {}, "planyard", "_PLANYARD_COMPLETE", f"{shell}_source")

@@ -26,7 +26,7 @@ _ENDED_FROM_OUTSIDE = {0, -signal.SIGKILL, -signal.SIGTERM, -signal.SIGINT, -sig
 
 
 def environment(home: Home) -> dict[str, str]:
-    """This process's environment, less what ties it to one plan, one repository or another Celery."""
+    """The caller's environment, less what ties it to one plan, one repository or another Celery."""
     dropped = {processes.MARK, "PLANYARD_PLAN", *processes.GIT_LOCAL_VARIABLES}
     kept = {
         name: value
