@@ -113,6 +113,12 @@ class BusinessRuleViolation(PlanyardError):
     code = "business_rule_violation"
 
 
+class CleanupIncomplete(PlanyardError):
+    """Something of an ended plan could not be removed yet."""
+
+    code = "cleanup_failed"
+
+
 class BadRequest(PlanyardError):
     """The request makes no sense as written."""
 

@@ -1,0 +1,1 @@
+"""The HTTP API, through which the CLI reaches a yard."""

@@ -1,0 +1,90 @@
+"""Routes that submit a request, and that wait for its outcome."""
+
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from fastapi import APIRouter, Body, Query
+from starlette.concurrency import run_in_threadpool
+
+from planyard.api.context import Refusal, RequestId, TheBell, ThePlan, TheYard
+from planyard.errors import AlreadyDone, BadRequest, CleanupIncomplete
+from planyard.events import requests
+from planyard.plans import opening, receipts
+from planyard.plans.receipts import Receipt
+from planyard.plans.submit import Submission, submit
+from planyard.plans.yard import Yard
+
+router = APIRouter(prefix="/v1")
+
+Data = Annotated[dict[str, Any], Body(default_factory=dict)]
+Wait = Annotated[float, Query(ge=0, le=60)]
+
+_VERBS: dict[str, type[requests.Request]] = {
+    "checkpoints": requests.CheckpointRequested,
+    "rollback": requests.RollbackRequested,
+    "apply": requests.ApplyRequested,
+    "cancel": requests.PlanCancelled,
+}
+
+
+@router.post("/plans", status_code=202)
+def open_plan(yard: TheYard, request_id: RequestId, data: Data) -> Receipt:
+    plan, directory = data.pop("id", None), data.pop("directory", "/")
+    if not isinstance(plan, str | None) or not isinstance(directory, str):
+        raise BadRequest('"id" and "directory" are text')
+    plan = opening.generated_id(request_id) if plan is None else plan[:255]
+    receipt = _submit(yard, Submission(request_id, requests.OpenRequested.event_type, plan, data, Path(directory)))
+    if receipt.error and receipt.error.code == AlreadyDone.code and receipt.plan:
+        if receipt.plan.state in {"applied", "cancelled"}:
+            return receipt.model_copy(update={"error": None})
+        return read_receipt(yard, receipt.plan.number)
+    return _accepted(receipt.model_copy(update={"plan": None}) if receipt.rejected else receipt)
+
+
+def _add_route(verb: str, kind: type[requests.Request]) -> None:
+    def ask(yard: TheYard, plan: ThePlan, request_id: RequestId, data: Data) -> Receipt:
+        return _accepted(_submit(yard, Submission(request_id, kind.event_type, plan.id, data)))
+
+    router.post(f"/plans/{{plan}}/{verb}", status_code=202, name=verb, description=kind.__doc__)(ask)
+
+
+for _verb, _kind in _VERBS.items():
+    _add_route(_verb, _kind)
+
+
+@router.get("/plans/{plan}/request")
+def latest_request(yard: TheYard, plan: ThePlan) -> Receipt:
+    with yard.database.reading() as connection:
+        return receipts.latest(connection, plan)
+
+
+@router.get("/requests/{request}")
+async def await_request(
+    yard: TheYard, bell: TheBell, request: int, wait: Wait = 0, until: Literal["done", "settled"] = "done"
+) -> Receipt:
+    """Also returns while the plan waits for a person: when it is stuck, or cannot be cleaned up."""
+
+    def enough(receipt: Receipt) -> bool:
+        plan = receipt.plan
+        held_up = plan and (plan.state == "stuck" or (plan.error and plan.error.code == CleanupIncomplete.code))
+        return bool(held_up or getattr(receipt, until))
+
+    first = await run_in_threadpool(read_receipt, yard, request)
+    if enough(first) or not first.plan:
+        return first
+    return await bell.until(lambda: read_receipt(yard, request), enough, wait, first.plan.id)
+
+
+def read_receipt(yard: Yard, request: int) -> Receipt:
+    with yard.database.reading() as connection:
+        return receipts.get(connection, request)
+
+
+def _submit(yard: Yard, submission: Submission) -> Receipt:
+    return read_receipt(yard, submit(yard, submission))
+
+
+def _accepted(receipt: Receipt) -> Receipt:
+    if receipt.rejected and receipt.error:
+        raise Refusal(receipt.error.exception(), receipt.plan)
+    return receipt

@@ -1,0 +1,176 @@
+"""The operator's settings: `planyard.toml`, overridden by environment variables."""
+
+import difflib
+import os
+import tomllib
+from collections.abc import Iterator
+from datetime import timedelta
+from pathlib import Path, PurePosixPath
+from typing import Annotated, Any, Literal
+
+from pathspec import GitIgnoreSpec
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ByteSize,
+    ConfigDict,
+    Field,
+    PlainSerializer,
+    ValidationError,
+    model_validator,
+)
+from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsConfigDict, SettingsError
+
+from planyard import durations, sources
+from planyard.errors import BadConfig, BadRequest
+from planyard.home import Home
+
+NAME_PATTERN = r"^[A-Za-z0-9_][A-Za-z0-9_-]{0,63}$"
+_LARGEST_FILE = 1 << 20
+
+
+def _duration(value: object) -> timedelta:
+    try:
+        return value if isinstance(value, timedelta) else durations.parse(str(value))
+    except BadRequest as error:
+        raise ValueError(f"{error.message}; {error.hint}") from error
+
+
+def _inside(pattern: str) -> str:
+    pattern = pattern.strip().removeprefix("./")
+    if not pattern.strip("/.") or ".." in PurePosixPath(pattern).parts:
+        raise ValueError(f"{pattern!r} does not name something inside the source")
+    GitIgnoreSpec.from_lines([pattern])
+    return pattern
+
+
+def _word(value: object) -> object:
+    return value.strip().lower() if isinstance(value, str) else value
+
+
+Duration = Annotated[timedelta, BeforeValidator(_duration), PlainSerializer(durations.spell, return_type=str)]
+Pattern = Annotated[str, AfterValidator(_inside)]
+
+
+class _Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _only_known_keys(cls, given: object) -> object:
+        known = [field.alias or name for name, field in cls.model_fields.items()]
+        for key in given if isinstance(given, dict) else ():
+            if key not in known:
+                nearest = difflib.get_close_matches(key.lower(), known, n=1, cutoff=0)[0]
+                raise ValueError(f"unknown key {key!r}; the nearest known one is {nearest!r}")
+        return given
+
+
+class SandboxSettings(_Section):
+    """What becomes of sandboxes."""
+
+    cleanup: Annotated[Literal["always", "on_success", "never"], BeforeValidator(_word)] = "always"
+    retention: Duration = timedelta(days=7)
+    ttl: Duration = timedelta(days=7)
+
+
+class YardSettings(_Section):
+    """How much runs at once."""
+
+    workers: int = Field(5, ge=2, le=256)
+    setups: int = Field(2, ge=1)
+
+    @model_validator(mode="after")
+    def _leave_a_worker_free(self) -> "YardSettings":
+        if self.setups >= self.workers:
+            raise ValueError("setups must be fewer than workers, or slow setups could hold up a cancel")
+        return self
+
+
+class Limits(_Section):
+    """Past each of these, a request is refused."""
+
+    open_plans: int = Field(10_000, ge=1)
+    checkpoints: int = Field(10_000, ge=1)
+    plan_disk: ByteSize = ByteSize(50 << 30)
+
+
+class ResourceSettings(_Section):
+    """One `[resources.NAME]` table."""
+
+    source: str = Field(min_length=1, pattern=r"^[^\x00]*$")
+    strategy: Annotated[sources.Strategy | None, BeforeValidator(_word)] = None
+    branch: str | None = None
+    include: tuple[Pattern, ...] = ()
+    exclude: tuple[Pattern, ...] = ()
+    setup: str | None = None
+    setup_timeout: Duration = timedelta(hours=1)
+
+
+class Config(_Section):
+    """All settings in force. Sources are in their canonical spelling."""
+
+    sandbox: SandboxSettings = SandboxSettings()
+    yard: YardSettings = YardSettings()
+    limits: Limits = Limits()
+    resources: dict[Annotated[str, Field(pattern=NAME_PATTERN)], ResourceSettings] = Field(default_factory=dict)
+
+    def naming(self, source: str) -> list[str]:
+        """The names under which the config knows a source."""
+        return [name for name, settings in self.resources.items() if settings.source == source]
+
+
+class _Environment(Config, BaseSettings):
+    model_config = SettingsConfigDict(env_prefix="PLANYARD_", env_nested_delimiter="__")
+
+
+def load(home: Home) -> Config:
+    """Read the config as it is now."""
+    path = home.config
+    hint = "mend it; `planyard config` checks it"
+    try:
+        config = Config.model_validate(_overridden(_read(path), EnvSettingsSource(_Environment)()))
+        resources = {
+            name: settings.model_copy(update={"source": sources.canonical(settings.source.strip(), path.parent)})
+            for name, settings in config.resources.items()
+        }
+    except ValidationError as error:
+        raise BadConfig(f"{path}: {'; '.join(complaints(error))}", hint=hint) from error
+    except UnicodeDecodeError as error:
+        raise BadConfig(f"{path} is not UTF-8 text", hint="save it as UTF-8") from error
+    except (OSError, ValueError, RuntimeError, SettingsError) as error:
+        raise BadConfig(f"{path}: {getattr(error, 'strerror', None) or error}", hint=hint) from error
+    return config.model_copy(update={"resources": resources})
+
+
+def describe(home: Home) -> dict[str, Any]:
+    """Where the config is and what is in force, without passwords."""
+    settings = load(home).model_dump(mode="json", by_alias=True)
+    for resource in settings["resources"].values():
+        resource["source"] = sources.hide_password(resource["source"])
+    return {"path": str(home.config), "exists": home.config.exists(), "settings": settings}
+
+
+def complaints(error: ValidationError) -> Iterator[str]:
+    """Each fault as `where: what`, without the value, which may be a secret."""
+    for fault in error.errors()[:5]:
+        where = ".".join(map(str, fault["loc"]))
+        what = fault["msg"].removeprefix("Value error, ")
+        yield f"{where}: {what}" if where else what
+
+
+def _read(path: Path) -> dict[str, Any]:
+    if not path.exists() and not os.environ.get("PLANYARD_CONFIG"):
+        return {}
+    if path.stat().st_size > _LARGEST_FILE:
+        raise ValueError("larger than 1 MiB, the limit for a config")
+    return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+
+
+def _overridden(written: dict[str, Any], overrides: dict[str, Any]) -> dict[str, Any]:
+    merged = dict(written)
+    for key, value in overrides.items():
+        both_tables = isinstance(value, dict) and isinstance(merged.get(key), dict)
+        merged[key] = _overridden(merged[key], value) if both_tables else value
+    return merged

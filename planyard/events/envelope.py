@@ -1,0 +1,36 @@
+"""The CloudEvents 1.0 envelope, and the base of what it carries."""
+
+from datetime import datetime
+from typing import Any, ClassVar, Literal
+
+from planyard.events.values import Value
+
+
+class Payload(Value):
+    """An event's `data`. Each kind of event is a subclass."""
+
+    event_type: ClassVar[str]
+
+
+class Event(Value):
+    """An entry of the yard's log."""
+
+    specversion: Literal["1.0"] = "1.0"
+    id: str
+    source: str = "planyard"
+    type: str
+    subject: str | None = None
+    time: datetime
+    datacontenttype: str = "application/json"
+    sequence: str
+    causationid: str | None = None
+    data: dict[str, Any]
+
+    def dumps(self) -> str:
+        # CloudEvents leaves an attribute out where it has no value.
+        return self.model_dump_json(exclude={name for name in ("subject", "causationid") if not getattr(self, name)})
+
+
+def sequence_text(number: int) -> str:
+    """Padded, since CloudEvents compares sequences as text."""
+    return f"{number:020d}"

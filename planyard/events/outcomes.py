@@ -1,0 +1,107 @@
+"""How a yard answers."""
+
+from datetime import datetime
+
+from planyard.events.envelope import Payload
+from planyard.events.values import Applied, Checkpoint, Error, SandboxRef
+
+
+class Failure(Payload):
+    """An event that carries an error."""
+
+    error: Error
+
+
+class PlanOpened(Payload):
+    """The sandboxes are ready."""
+
+    event_type = "PLAN_OPENED"
+
+    sandboxes: dict[str, SandboxRef]
+    warnings: list[str]
+
+
+class OpenFailed(Failure):
+    """Nothing is left of the plan's sandboxes."""
+
+    event_type = "PLAN_OPEN_FAILED"
+
+
+class CheckpointCreated(Payload):
+    """Every sandbox is saved."""
+
+    event_type = "CHECKPOINT_CREATED"
+
+    checkpoint: Checkpoint
+
+
+class CheckpointFailed(Failure):
+    """No checkpoint was added."""
+
+    event_type = "CHECKPOINT_FAILED"
+
+
+class RolledBack(Payload):
+    """Every sandbox is as at `restored` (the start, if null); `saved` holds what was there before."""
+
+    event_type = "CHECKPOINT_ROLLED_BACK"
+
+    restored: str | None
+    saved: Checkpoint
+
+
+class RollbackFailed(Failure):
+    """The sandboxes are as they were."""
+
+    event_type = "CHECKPOINT_ROLLBACK_FAILED"
+
+
+class PlanApplied(Payload):
+    """Every source has the plan's changes. Clean-up follows."""
+
+    event_type = "PLAN_APPLIED"
+
+    applied: dict[str, Applied]
+
+
+class ApplyFailed(Failure):
+    """The sources are as they were, and the plan keeps its work."""
+
+    event_type = "PLAN_APPLY_FAILED"
+
+
+class PlanCleanedUp(Payload):
+    """Nothing is left of the plan but its record."""
+
+    event_type = "PLAN_CLEANED_UP"
+
+    resources: list[str]
+
+
+class PlanRetained(Payload):
+    """The sandboxes were kept: until `until`, or if that is null until someone has `gc` remove them."""
+
+    event_type = "PLAN_RETAINED"
+
+    reason: str
+    until: datetime | None
+
+
+class RequestRejected(Failure):
+    """The request was not accepted, and changed nothing."""
+
+    event_type = "REQUEST_REJECTED"
+
+    request_type: str | None
+
+
+class PlanStuck(Failure):
+    """A notice: a person must remove an obstacle. The outcome still follows."""
+
+    event_type = "PLAN_STUCK"
+
+
+class CleanupFailed(Failure):
+    """A notice: clean-up will be tried again."""
+
+    event_type = "PLAN_CLEANUP_FAILED"

@@ -1,0 +1,105 @@
+"""What can be asked of a yard."""
+
+from typing import Annotated
+
+from pydantic import BeforeValidator, ConfigDict, Field, field_validator
+
+from planyard.config import Duration
+from planyard.events.envelope import Payload
+from planyard.events.values import SandboxRef, Value
+
+LARGEST_REQUEST = 1 << 20
+MOST_RESOURCES = 64
+
+_NO_NUL = r"^[^\x00]*$"
+Word = Annotated[str, Field(min_length=1, max_length=255, pattern=_NO_NUL)]
+Line = Annotated[str, Field(max_length=4096, pattern=_NO_NUL)]
+Text = Annotated[str, Field(max_length=65_536, pattern=_NO_NUL)]
+
+
+class Request(Payload):
+    """Unknown fields are refused, as a misspelt one would otherwise be ignored in silence."""
+
+    model_config = ConfigDict(extra="forbid")
+
+
+class Wanted(Value):
+    """A resource as a request names it. With no `source`, `name` is one from the config."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    name: Word | None = None
+    source: Line | None = None
+    strategy: Word | None = None
+    branch: Word | None = None
+
+
+def _wanted(given: object) -> object:
+    return {"name": given} if isinstance(given, str) else given
+
+
+class OpenRequested(Request):
+    """Make a plan, with a sandbox for each resource."""
+
+    event_type = "PLAN_OPEN_REQUESTED"
+
+    resources: list[Annotated[Wanted, BeforeValidator(_wanted)]] = Field(min_length=1, max_length=MOST_RESOURCES)
+    strategies: dict[Word, Word] = Field(default={}, max_length=MOST_RESOURCES)
+    branches: dict[Word, Word] = Field(default={}, max_length=MOST_RESOURCES)
+    title: Line | None = None
+    labels: dict[Word, Line] = Field(default={}, max_length=64)
+    ttl: Duration | None = None
+
+
+class CheckpointRequested(Request):
+    """Save every sandbox."""
+
+    event_type = "CHECKPOINT_REQUESTED"
+
+    name: Word | None = None
+
+    @field_validator("name")
+    @classmethod
+    def _unlike_an_id(cls, name: str | None) -> str | None:
+        if name and name.startswith("c-") and name[2:].isdigit():
+            raise ValueError(f"{name!r} looks like a checkpoint's id; choose another name")
+        return name
+
+
+class RollbackRequested(Request):
+    """Restore every sandbox to a checkpoint (id or name), or to the plan's start."""
+
+    event_type = "CHECKPOINT_ROLLBACK_REQUESTED"
+
+    checkpoint: Word | None = None
+
+
+class ApplyRequested(Request):
+    """Carry the plan's changes to every source, or to none."""
+
+    event_type = "PLAN_APPLY_REQUESTED"
+
+    message: Text | None = None
+
+
+class PlanCancelled(Request):
+    """Discard the plan. The yard fills in the last two fields as it logs the request."""
+
+    event_type = "PLAN_CANCELLED"
+
+    keep: bool = False
+    reason: Line | None = None
+    sandbox_refs: dict[str, SandboxRef] = {}
+    resources_pending_cleanup: list[str] = []
+
+
+class CleanupRequested(Request):
+    """Remove the sandboxes that were kept. Sent by `gc`."""
+
+    event_type = "PLAN_CLEANUP_REQUESTED"
+
+
+REQUESTS: dict[str, type[Request]] = {
+    kind.event_type: kind
+    for kind in (OpenRequested, CheckpointRequested, RollbackRequested, ApplyRequested, PlanCancelled, CleanupRequested)
+}

@@ -1,0 +1,108 @@
+"""The values that events and plans are made of."""
+
+from collections.abc import Iterable
+from datetime import datetime
+from typing import Any, Literal
+
+from pydantic import BaseModel, ConfigDict
+
+from planyard.errors import PlanyardError, readable
+from planyard.sources import Strategy
+
+LEFT_OUT_LISTED = 1000
+
+ChangeKind = Literal["added", "modified", "deleted"]
+
+
+class Value(BaseModel):
+    """Immutable; fields from a newer yard are ignored."""
+
+    model_config = ConfigDict(frozen=True)
+
+
+class Resource(Value):
+    """A resource as a plan was opened with it."""
+
+    name: str
+    source: str
+    strategy: Strategy
+    branch: str | None = None
+    configured_as: str | None = None
+    include: tuple[str, ...] = ()
+    exclude: tuple[str, ...] = ()
+
+
+class SandboxRef(Value):
+    """Where a sandbox is."""
+
+    strategy: Strategy
+    source: str
+    path: str | None = None
+    url: str | None = None
+    branch: str | None = None
+
+
+class Checkpoint(Value):
+    """A saved state of all of a plan's sandboxes."""
+
+    id: str
+    name: str | None
+    created_at: datetime
+
+
+class Error(Value):
+    """A `PlanyardError` as data."""
+
+    code: str
+    message: str
+    hint: str | None = None
+    resource: str | None = None
+    rolled_back: list[str] = []
+    conflicts: list[dict[str, Any]] = []
+    conflict_count: int = 0
+
+    @classmethod
+    def of(cls, error: PlanyardError) -> "Error":
+        return cls.model_validate(error.to_json())
+
+    def exception(self) -> PlanyardError:
+        return PlanyardError.from_json(self.model_dump())
+
+
+class LeftOut(Value):
+    """What a plan changed and an apply does not carry."""
+
+    left_out: list[str] = []
+    left_out_count: int = 0
+
+    @staticmethod
+    def listing(paths: Iterable[bytes]) -> dict[str, Any]:
+        ordered = sorted(paths)
+        return {"left_out": [readable(path) for path in ordered[:LEFT_OUT_LISTED]], "left_out_count": len(ordered)}
+
+
+class Applied(LeftOut):
+    """What an apply changed in one source."""
+
+    added: int = 0
+    modified: int = 0
+    deleted: int = 0
+    branch: str | None = None
+    before: str | None = None
+    after: str | None = None
+
+
+class Difference(Value):
+    """One changed thing. Lines are not counted in binary or large files."""
+
+    path: str
+    kind: ChangeKind
+    insertions: int | None = None
+    deletions: int | None = None
+    patch: str | None = None
+
+
+class Diff(LeftOut):
+    """What an apply would carry to one source."""
+
+    changes: list[Difference]

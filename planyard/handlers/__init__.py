@@ -1,0 +1,1 @@
+"""What the yard does for each request. Locks, retries and publishing are the caller's business."""

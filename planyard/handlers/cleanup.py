@@ -1,0 +1,41 @@
+"""PLAN_CANCELLED, PLAN_APPLIED and PLAN_CLEANUP_REQUESTED: what is left of a plan that has ended."""
+
+from planyard.errors import PlanyardError
+from planyard.events.envelope import Payload
+from planyard.events.outcomes import PlanApplied, PlanCleanedUp, PlanRetained
+from planyard.events.requests import PlanCancelled
+from planyard.handlers.job import Job
+from planyard.plans.tables import now
+
+
+def after_cancel(job: Job, request: PlanCancelled) -> PlanCleanedUp | PlanRetained:
+    """Stop the plan's commands and discard its changes, unless they are to be kept."""
+    job.sandboxes.stop_commands()
+    policy = job.config.sandbox.cleanup
+    if job.sandboxes.are_whole() and (request.keep or policy != "always"):
+        until = None if policy == "never" else now() + job.config.sandbox.retention
+        return PlanRetained(
+            reason=request.reason or "asked for" if request.keep else f"cleanup = {policy}", until=until
+        )
+    return clean_up(job, request)
+
+
+def after_apply(job: Job, event: PlanApplied) -> PlanCleanedUp | PlanRetained:
+    """Remove the sandboxes, unless they hold work that was not applied."""
+    job.sandboxes.stop_commands()
+    if job.sandboxes.are_whole():
+        if job.config.sandbox.cleanup == "never":
+            return PlanRetained(reason="cleanup = never", until=None)
+        try:
+            newer = job.sandboxes.changed_since_apply()
+        except PlanyardError as error:
+            return PlanRetained(reason=f"it may hold work that was not applied ({error.message})", until=None)
+        if newer:
+            return PlanRetained(reason=f"{', '.join(map(repr, newer))} changed after the apply began", until=None)
+    return clean_up(job, event)
+
+
+def clean_up(job: Job, _request: Payload) -> PlanCleanedUp:
+    """Remove the sandboxes and checkpoints. Safe to run again."""
+    job.sandboxes.cleanup_all()
+    return PlanCleanedUp(resources=list(job.plan.sandboxes))

@@ -1,0 +1,57 @@
+"""`gc`: removing kept plans, and having a worker remove what no plan needs."""
+
+import time
+import uuid
+from collections.abc import Sequence
+from typing import Any
+
+from sqlalchemy import select
+
+from planyard.errors import Unavailable
+from planyard.events.requests import CleanupRequested
+from planyard.plans import receipts, records, states
+from planyard.plans.submit import Submission, submit
+from planyard.plans.tables import now, plans
+from planyard.plans.yard import Yard
+
+_SECONDS = 300
+
+
+def collect(
+    yard: Yard, named: Sequence[str] = (), *, everything: bool = False, dry_run: bool = False
+) -> dict[str, Any]:
+    """Kept plans go once past their retention; or now, if they are named or `everything` is asked for."""
+    with yard.database.reading() as connection:
+        kept = select(plans.c.id).where(plans.c.cleanup == "retained").order_by(plans.c.number)
+        if named:
+            chosen = [records.resolve(connection, typed) for typed in named]
+            for plan in chosen:
+                if plan.state in states.UNFINISHED:
+                    raise states.refusal(plan.id, plan.state)
+            kept = kept.where(plans.c.id.in_([plan.id for plan in chosen]))
+        elif not everything:
+            kept = kept.where(plans.c.retained_until <= now())
+        doomed = list(connection.scalars(kept))
+
+    errors = {} if dry_run else _remove(yard, doomed)
+    removed = [{"kind": "plan", "name": plan, "bytes": None} for plan in doomed if plan not in errors]
+    return {"removed": removed + yard.broker.ask("collect", _SECONDS, dry_run=dry_run), "failed": list(errors.values())}
+
+
+def _remove(yard: Yard, doomed: list[str]) -> dict[str, dict[str, Any]]:
+    asked = {
+        plan: submit(yard, Submission(str(uuid.uuid4()), CleanupRequested.event_type, plan, {})) for plan in doomed
+    }
+    deadline, errors = time.monotonic() + _SECONDS, {}
+    for plan, request in asked.items():
+        while True:
+            with yard.database.reading() as connection:
+                receipt = receipts.get(connection, request)
+            if error := receipt.error or (receipt.plan and receipt.plan.error):
+                errors[plan] = error.model_dump()
+            elif not receipt.done and time.monotonic() > deadline:
+                errors[plan] = Unavailable(f"plan {plan} is still being removed").to_json()
+            if receipt.done or plan in errors:
+                break
+            time.sleep(0.05)
+    return errors

@@ -1,0 +1,59 @@
+"""The event log: appending to it, reading it, and mirroring it to Redis."""
+
+import uuid
+
+from sqlalchemy import Connection, insert, select, update
+
+from planyard.events.envelope import Event, Payload, sequence_text
+from planyard.events.streams import EVENTS_KEPT, Streams
+from planyard.plans.database import Database
+from planyard.plans.tables import counter, events, now
+
+_BATCH = 500
+
+
+def append(
+    connection: Connection,
+    payload: Payload,
+    subject: str | None,
+    *,
+    event_id: str | None = None,
+    cause: str | None = None,
+) -> Event:
+    taken = update(counter).values(sequence=counter.c.sequence + 1).returning(counter.c.sequence)
+    sequence = connection.execute(taken).scalar_one()
+    event = Event(
+        id=event_id or str(uuid.uuid4()),
+        type=payload.event_type,
+        subject=subject,
+        time=now(),
+        sequence=sequence_text(sequence),
+        causationid=cause,
+        data=payload.model_dump(mode="json"),
+    )
+    connection.execute(
+        insert(events), {"sequence": sequence, "subject": subject, "time": event.time, "body": event.dumps()}
+    )
+    return event
+
+
+def last(connection: Connection) -> int:
+    return int(connection.execute(select(counter.c.sequence)).scalar_one())
+
+
+def read(connection: Connection, after: int, limit: int, subject: str | None = None) -> list[tuple[int, str]]:
+    """Sequences and events as JSON, oldest first."""
+    query = select(events.c.sequence, events.c.body).where(events.c.sequence > after)
+    if subject is not None:
+        query = query.where(events.c.subject == subject)
+    return [(row.sequence, row.body) for row in connection.execute(query.order_by(events.c.sequence).limit(limit))]
+
+
+def mirror(database: Database, streams: Streams) -> None:
+    """Add to the stream what it lacks, which after a loss of Redis is the end of the log."""
+    while True:
+        top = streams.top()
+        with database.reading() as connection:
+            missing = read(connection, top or last(connection) - EVENTS_KEPT, _BATCH)
+        if not missing or (streams.append(top, missing) and len(missing) < _BATCH):
+            return

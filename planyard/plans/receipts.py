@@ -1,0 +1,57 @@
+"""How far a request has come."""
+
+import json
+from typing import Any
+
+from sqlalchemy import Connection, select
+
+from planyard.errors import NotFound
+from planyard.events.outcomes import PlanApplied
+from planyard.events.values import Error, Value
+from planyard.plans import records
+from planyard.plans.records import Plan
+from planyard.plans.tables import events, requests
+
+
+class Receipt(Value):
+    """`done`: the request has its outcome. `settled`: the clean-up that follows it, if any, has ended too."""
+
+    request: int
+    type: str
+    done: bool
+    settled: bool
+    outcome: dict[str, Any] | None
+    error: Error | None
+    plan: Plan | None
+
+    @property
+    def rejected(self) -> bool:
+        return self.outcome is not None and int(self.outcome["sequence"]) == self.request
+
+
+def get(connection: Connection, sequence: int) -> Receipt:
+    answered = requests.outerjoin(events, events.c.sequence == requests.c.outcome)
+    query = select(requests.c.subject, requests.c.type, events.c.body).select_from(answered)
+    row = connection.execute(query.where(requests.c.sequence == sequence)).first()
+    if row is None:
+        raise NotFound(f"there is no request {sequence}")
+    outcome = json.loads(row.body) if row.body else None
+    plan = records.find(connection, row.subject)
+    cleaning = bool(outcome and outcome["type"] == PlanApplied.event_type and plan and plan.cleanup == "pending")
+    return Receipt(
+        request=sequence,
+        type=row.type,
+        done=outcome is not None,
+        settled=outcome is not None and not cleaning,
+        outcome=outcome,
+        error=outcome and outcome["data"].get("error"),
+        plan=plan,
+    )
+
+
+def latest(connection: Connection, plan: Plan) -> Receipt:
+    """Of the last request that the plan accepted."""
+    accepted = requests.c.outcome.is_(None) | (requests.c.outcome != requests.c.sequence)
+    asked = select(requests.c.sequence).where(requests.c.subject == plan.id, requests.c.type != PlanApplied.event_type)
+    last = connection.execute(asked.where(accepted).order_by(requests.c.sequence.desc()).limit(1)).scalar_one()
+    return get(connection, last)

@@ -1,0 +1,114 @@
+"""Plans as they are read."""
+
+from collections.abc import Sequence
+from datetime import datetime
+from typing import Any
+
+from pydantic import Field
+from sqlalchemy import Connection, Select, exists, func, select
+
+from planyard.errors import BadRequest, NotFound
+from planyard.events.values import Applied, Checkpoint, Error, Resource, SandboxRef, Value
+from planyard.plans import tables
+from planyard.plans.states import UNFINISHED, Cleanup, State
+from planyard.plans.tables import plans
+
+
+class Plan(Value):
+    """What users see of a plan; the excluded fields are the yard's own."""
+
+    id: str
+    state: State
+    version: int
+    title: str | None
+    labels: dict[str, str]
+    host: str
+    sandboxes: dict[str, SandboxRef]
+    created_at: datetime
+    updated_at: datetime
+    expires_at: datetime
+    applied: dict[str, Applied] | None
+    checkpoints: list[Checkpoint]
+    error: Error | None
+    cleanup: Cleanup | None
+    retained_until: datetime | None
+    retained_reason: str | None
+    resources: list[Resource] = Field(exclude=True)
+    number: int = Field(exclude=True)
+    fence: int = Field(exclude=True)
+    ttl: float = Field(exclude=True)
+
+    @property
+    def variables(self) -> dict[str, str]:
+        """What commands in the plan find in their environment."""
+        places = {variable_for(name): ref.path or ref.url or "" for name, ref in self.sandboxes.items()}
+        return {"PLANYARD_PLAN": self.id, **places}
+
+    @property
+    def next_checkpoint(self) -> str:
+        return f"c-{len(self.checkpoints) + 1}"
+
+    def checkpoint(self, wanted: str) -> Checkpoint:
+        """By id, or the newest of that name."""
+        for checkpoint in reversed(self.checkpoints):
+            if wanted in {checkpoint.id, checkpoint.name}:
+                return checkpoint
+        raise NotFound(f"there is no checkpoint {wanted!r}", hint=f"`planyard show {self.id}` lists the checkpoints")
+
+
+def variable_for(resource: str) -> str:
+    return "PLANYARD_RESOURCE_" + resource.upper().replace("-", "_")
+
+
+def find(connection: Connection, plan: str) -> Plan | None:
+    return next(iter(load(connection, select(plans).where(plans.c.id == plan))), None)
+
+
+def get(connection: Connection, plan: str) -> Plan:
+    if found := find(connection, plan):
+        return found
+    raise NotFound(f"there is no plan {plan!r}", hint="`planyard list` shows the plans")
+
+
+def resolve(connection: Connection, typed: str) -> Plan:
+    """By id, or by a unique prefix of a generated id."""
+    if found := find(connection, typed):
+        return found
+    starts_so = plans.c.id.between(typed, typed + "~")
+    ids = connection.scalars(select(plans.c.id).where(starts_so, plans.c.generated).limit(4)).all() if typed else []
+    if len(ids) > 1:
+        raise BadRequest(f"{typed!r} begins several plans' ids, such as {', '.join(ids)}", hint="type more of it")
+    return get(connection, ids[0] if ids else typed)
+
+
+def matching(
+    connection: Connection, states: Sequence[str], labels: Sequence[tuple[str, str]], after: int, limit: int
+) -> list[Plan]:
+    query = select(plans).where(plans.c.number > after).order_by(plans.c.number).limit(limit)
+    if states:
+        query = query.where(plans.c.state.in_(states))
+    for key, value in labels:
+        label = tables.labels.c
+        query = query.where(exists().where(label.plan_id == plans.c.id, label.key == key, label.value == value))
+    return load(connection, query)
+
+
+def count_unfinished(connection: Connection) -> int:
+    unfinished = plans.c.state.in_(UNFINISHED) | (plans.c.cleanup == "pending")
+    return connection.execute(select(func.count()).where(unfinished)).scalar_one()
+
+
+def load(connection: Connection, query: Select[Any]) -> list[Plan]:
+    found: dict[str, dict[str, Any]] = {
+        row["id"]: {**row, "labels": {}, "checkpoints": []} for row in connection.execute(query).mappings()
+    }
+    if not found:
+        return []
+    for label in connection.execute(select(tables.labels).where(tables.labels.c.plan_id.in_(found))):
+        found[label.plan_id]["labels"][label.key] = label.value
+    saved = select(tables.checkpoints).where(tables.checkpoints.c.plan_id.in_(found))
+    for row in connection.execute(saved.order_by(tables.checkpoints.c.number)):
+        found[row.plan_id]["checkpoints"].append(
+            {"id": f"c-{row.number}", "name": row.name, "created_at": row.created_at}
+        )
+    return [Plan.model_validate(fields) for fields in found.values()]

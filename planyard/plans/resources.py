@@ -1,0 +1,97 @@
+"""From the resources that a request names to those that a plan is opened with."""
+
+import difflib
+import re
+from itertools import combinations
+from pathlib import Path
+
+from planyard import sources
+from planyard.config import NAME_PATTERN, Config, ResourceSettings
+from planyard.errors import BadConfig, BadRequest, BadSource, NotFound
+from planyard.events.requests import OpenRequested, Wanted
+from planyard.events.values import Resource
+from planyard.home import Home
+from planyard.plans.records import variable_for
+
+
+def resolve(request: OpenRequested, config: Config, home: Home, directory: Path | None) -> list[Resource]:
+    """Paths are taken from `directory`. A caller without one may name only resources in the config."""
+    resources = [_resolve(wanted, request, config, directory) for wanted in request.resources]
+    names = [resource.name for resource in resources]
+    for name in (*request.strategies, *request.branches):
+        if name not in names:
+            raise NotFound(f"the plan has no resource {name!r}", hint=f"its resources are {', '.join(names)}")
+    for one, other in combinations(resources, 2):
+        _check_apart(one, other)
+    for resource in resources:
+        source = Path(resource.source)
+        if home.path.is_relative_to(source) or source.is_relative_to(home.plans):
+            raise BadSource(
+                f"{source} overlaps the yard's own folder, {home.path}",
+                hint="name a narrower source, or set PLANYARD_HOME to a folder outside it",
+            )
+    return resources
+
+
+def _resolve(wanted: Wanted, request: OpenRequested, config: Config, directory: Path | None) -> Resource:
+    name, typed = wanted.name, wanted.source
+    if name is None and typed in config.resources:
+        name, typed = typed, None
+    if typed is None:
+        address = _configured(name or "", config).source
+    elif directory is None:
+        raise BadRequest("this request may name only resources in the config", hint="add the source to the config")
+    elif not typed:
+        raise BadRequest(f"the source of {name!r} is empty", hint="write it as NAME=SOURCE")
+    else:
+        address = sources.canonical(typed, directory)
+    source = sources.examine(address)
+    configured_as = _configured_name(name, address, config)
+    settings = config.resources[configured_as] if configured_as else ResourceSettings(source=address)
+    name = name or configured_as or source.name
+    if not re.fullmatch(NAME_PATTERN, name):
+        raise BadRequest(f"{name!r} cannot name a resource", hint="use at most 64 letters, digits, - and _")
+
+    strategy = request.strategies.get(name) or wanted.strategy or settings.strategy or source.strategies[0]
+    if strategy not in source.strategies:
+        raise BadSource(
+            f"{strategy!r} is no strategy for {source.address}", hint=f"use {' or '.join(source.strategies)}"
+        )
+    branch = request.branches.get(name) or wanted.branch or settings.branch
+    if branch and strategy != "git_worktree":
+        raise BadRequest(f"{name!r} has no branches, as its strategy is {strategy}", hint="leave the branch out")
+    return Resource.model_validate(
+        settings.model_dump(include={"include", "exclude"})
+        | {"name": name, "source": address, "strategy": strategy, "branch": branch, "configured_as": configured_as}
+    )
+
+
+def _configured(name: str, config: Config) -> ResourceSettings:
+    if name not in config.resources:
+        nearest = difflib.get_close_matches(name, config.resources, n=1)
+        hint = f"did you mean {nearest[0]!r}?" if nearest else f"add [resources.{name}] to the config"
+        raise NotFound(f"the config has no resource {name!r}", hint=hint)
+    return config.resources[name]
+
+
+def _configured_name(name: str | None, address: str, config: Config) -> str | None:
+    names = config.naming(address)
+    if name in names:
+        return name
+    if len(names) > 1:
+        raise BadConfig(
+            f"the config has {address} as both {names[0]!r} and {names[1]!r}, so its settings are unclear",
+            hint=f"name the one you mean: -r {names[0]}",
+        )
+    return names[0] if names else None
+
+
+def _check_apart(one: Resource, other: Resource) -> None:
+    if variable_for(one.name) == variable_for(other.name):
+        raise BadRequest(f"two resources are both named like {one.name!r}", hint="name each with -r NAME=SOURCE")
+    first, second = Path(one.source), Path(other.source)
+    if first.is_relative_to(second) or second.is_relative_to(first):
+        raise BadSource(
+            f"{one.name!r} ({first}) and {other.name!r} ({second}) overlap",
+            hint="name only the outer one, which holds the other",
+        )

@@ -1,0 +1,107 @@
+"""The one way in: a request is accepted or rejected in one transaction, once however often it is sent."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from pydantic import ValidationError
+from sqlalchemy import Connection, select, update
+
+from planyard import config
+from planyard.errors import AlreadyDone, BadRequest, LimitExceeded, PlanyardError, WrongState
+from planyard.events import requests
+from planyard.events.outcomes import RequestRejected
+from planyard.events.values import Error
+from planyard.plans import log, opening, records, states, tables
+from planyard.plans.records import Plan
+from planyard.plans.tables import now
+from planyard.plans.transitions import enqueue, happen
+from planyard.plans.yard import Yard
+
+
+@dataclass(frozen=True)
+class Submission:
+    """A request as it arrived. `directory` is that of a caller on this host, who may name any source."""
+
+    id: str
+    type: str
+    subject: str
+    data: object
+    directory: Path | None = None
+
+
+def submit(yard: Yard, submission: Submission, fault: PlanyardError | None = None) -> int:
+    """Returns the request's sequence, which for a rejected one is its rejection's. `fault` rejects it outright."""
+    with yard.database.writing() as connection:
+        known = tables.requests.c
+        same = (known.subject == submission.subject, known.type == submission.type, known.id == submission.id)
+        if earlier := connection.scalar(select(known.sequence).where(*same)):
+            return int(earlier)
+        try:
+            with connection.begin_nested():
+                if fault:
+                    raise fault
+                sequence, accepted = _accept(connection, yard, submission), True
+        except PlanyardError as error:
+            sequence, accepted = _reject(connection, submission, error), False
+    yard.announce(submission.subject if accepted else None, urgent=submission.type == requests.PlanCancelled.event_type)
+    return sequence
+
+
+def _accept(connection: Connection, yard: Yard, submission: Submission) -> int:
+    request = _parse(submission)
+    settings = config.load(yard.home)
+    if isinstance(request, requests.OpenRequested):
+        return opening.accept(
+            connection,
+            submission.subject,
+            submission.id,
+            request,
+            config=settings,
+            home=yard.home,
+            directory=submission.directory,
+        )
+    plan = records.get(connection, submission.subject)
+    states.check(plan.id, plan.state, type(request))
+    match request:
+        case requests.PlanCancelled():
+            request = _cancelling(connection, plan, request)
+        case requests.CleanupRequested() if plan.cleanup != "retained":
+            raise AlreadyDone(f"plan {plan.id} has no sandboxes that were kept")
+        case requests.CheckpointRequested() if len(plan.checkpoints) >= settings.limits.checkpoints:
+            raise LimitExceeded(
+                f"plan {plan.id} has {len(plan.checkpoints):,} checkpoints, which is the limit",
+                hint="apply it and go on in a new plan, or raise `limits.checkpoints` in the config",
+            )
+    return enqueue(connection, happen(connection, plan, request, event_id=submission.id))
+
+
+def _parse(submission: Submission) -> requests.Request:
+    if submission.type not in requests.REQUESTS:
+        raise BadRequest(
+            f"{submission.type!r} is no type of request", hint=f"use one of {', '.join(requests.REQUESTS)}"
+        )
+    try:
+        return requests.REQUESTS[submission.type].model_validate({} if submission.data is None else submission.data)
+    except ValidationError as error:
+        raise BadRequest("; ".join(config.complaints(error)), hint="mend the request, and send it anew") from error
+
+
+def _cancelling(connection: Connection, plan: Plan, request: requests.PlanCancelled) -> requests.PlanCancelled:
+    if connection.scalar(select(tables.journals.c.plan_id).where(tables.journals.c.plan_id == plan.id)):
+        raise WrongState(
+            f"plan {plan.id} is {plan.state.replace('_', ' ')}, and past the point where it can be cancelled",
+            hint=f"wait for it with `planyard wait {plan.id}`",
+        )
+    # What the cancel overtakes must fail now, not after its back-off.
+    pending = (tables.requests.c.subject == plan.id, tables.requests.c.outcome.is_(None))
+    connection.execute(update(tables.requests).where(*pending).values(due_at=now()))
+    return request.model_copy(
+        update={"sandbox_refs": plan.sandboxes, "resources_pending_cleanup": list(plan.sandboxes)}
+    )
+
+
+def _reject(connection: Connection, submission: Submission, error: PlanyardError) -> int:
+    rejection = RequestRejected(error=Error.of(error), request_type=submission.type or None)
+    event = log.append(connection, rejection, submission.subject or None, cause=submission.id)
+    identity = {"subject": submission.subject, "type": submission.type, "id": submission.id}
+    return enqueue(connection, event, **identity, data={}, outcome=int(event.sequence))

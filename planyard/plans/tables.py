@@ -1,0 +1,130 @@
+"""The state database's tables. A change here needs a migration."""
+
+from datetime import UTC, datetime
+
+from sqlalchemy import (
+    JSON,
+    BigInteger,
+    Boolean,
+    Column,
+    DateTime,
+    Dialect,
+    Float,
+    ForeignKey,
+    Index,
+    Integer,
+    MetaData,
+    Table,
+    Text,
+    TypeDecorator,
+    UniqueConstraint,
+    text,
+)
+
+
+class Time(TypeDecorator[datetime]):
+    """Stored as UTC without a zone, which SQLite cannot keep."""
+
+    impl = DateTime
+    cache_ok = True
+
+    def process_bind_param(self, value: datetime | None, dialect: Dialect) -> datetime | None:  # noqa: ARG002
+        return value and value.astimezone(UTC).replace(tzinfo=None)
+
+    def process_result_value(self, value: datetime | None, dialect: Dialect) -> datetime | None:  # noqa: ARG002
+        return value and value.replace(tzinfo=UTC)
+
+
+def now() -> datetime:
+    return datetime.now(UTC)
+
+
+def _plan_key(*, primary: bool = True) -> Column[str]:
+    return Column("plan_id", Text, ForeignKey("plans.id", ondelete="CASCADE"), primary_key=primary, nullable=False)
+
+
+metadata = MetaData()
+
+# One row. Sequences come from it, since a database's own serial ids can commit out of order.
+counter = Table("counter", metadata, Column("sequence", BigInteger, nullable=False))
+
+events = Table(
+    "events",
+    metadata,
+    Column("sequence", BigInteger, primary_key=True, autoincrement=False),
+    Column("subject", Text),
+    Column("time", Time, nullable=False),
+    Column("body", Text, nullable=False),
+    Index("events_by_subject", "subject", "sequence"),
+)
+
+plans = Table(
+    "plans",
+    metadata,
+    Column("id", Text, primary_key=True),
+    # The sequence of the request that opened it, which orders plans by age.
+    Column("number", BigInteger, nullable=False, unique=True),
+    Column("generated", Boolean, nullable=False),
+    Column("state", Text, nullable=False),
+    Column("version", Integer, nullable=False),
+    # Raised by each worker that takes the plan up; a write with an older number is refused.
+    Column("fence", Integer, nullable=False),
+    Column("host", Text, nullable=False),
+    Column("title", Text),
+    Column("resources", JSON, nullable=False),
+    Column("sandboxes", JSON, nullable=False),
+    Column("applied", JSON),
+    Column("error", JSON),
+    Column("cleanup", Text),
+    Column("retained_until", Time),
+    Column("retained_reason", Text),
+    Column("ttl", Float, nullable=False),
+    Column("expires_at", Time, nullable=False),
+    Column("created_at", Time, nullable=False),
+    Column("updated_at", Time, nullable=False),
+    Index("plans_by_state", "state", "expires_at"),
+    Index("plans_by_cleanup", "cleanup"),
+)
+
+labels = Table(
+    "labels",
+    metadata,
+    _plan_key(),
+    Column("key", Text, primary_key=True),
+    Column("value", Text, nullable=False),
+    Index("labels_by_value", "key", "value"),
+)
+
+checkpoints = Table(
+    "checkpoints",
+    metadata,
+    _plan_key(),
+    Column("number", Integer, primary_key=True),
+    Column("name", Text),
+    Column("created_at", Time, nullable=False),
+)
+
+# Rejected requests are here too, so that one sent again is not accepted later.
+requests = Table(
+    "requests",
+    metadata,
+    Column("sequence", BigInteger, primary_key=True, autoincrement=False),
+    Column("subject", Text, nullable=False),
+    Column("type", Text, nullable=False),
+    Column("id", Text, nullable=False),
+    Column("data", JSON, nullable=False),
+    Column("attempts", Integer, nullable=False),
+    Column("due_at", Time, nullable=False),
+    # It stood back for another plan, and may be taken up before it is due.
+    Column("waiting", Boolean, nullable=False),
+    Column("outcome", BigInteger),
+    UniqueConstraint("subject", "type", "id", name="requests_act_once"),
+    Index(
+        "requests_pending", "sequence", sqlite_where=text("outcome IS NULL"), postgresql_where=text("outcome IS NULL")
+    ),
+)
+
+journals = Table("journals", metadata, _plan_key(), Column("entry", JSON, nullable=False))
+
+# A resource has at most one open journal.
+claims = Table("claims", metadata, Column("identity", Text, primary_key=True), _plan_key(primary=False))

@@ -1,0 +1,79 @@
+"""Logging an event and changing its plan, which is always one transaction."""
+
+from datetime import timedelta
+from typing import Any
+
+from sqlalchemy import Connection, delete, insert, update
+
+from planyard.errors import WrongState
+from planyard.events import outcomes, requests
+from planyard.events.envelope import Event, Payload
+from planyard.events.values import Checkpoint
+from planyard.plans import log, tables
+from planyard.plans.database import Database
+from planyard.plans.records import Plan
+from planyard.plans.states import LEADS_TO
+from planyard.plans.tables import now, plans
+
+
+def happen(
+    connection: Connection, plan: Plan, payload: Payload, *, event_id: str | None = None, cause: str | None = None
+) -> Event:
+    event = log.append(connection, payload, plan.id, event_id=event_id, cause=cause)
+    changes: dict[str, Any] = {"error": event.data.get("error"), **_own_changes(connection, plan, payload, event.data)}
+    if plan.state == "cancelled" and not isinstance(payload, outcomes.CleanupFailed):
+        changes["error"] = None  # that of a request which the cancel overtook
+    if plan.state != "cancelled" and type(payload) in LEADS_TO:
+        changes["state"] = LEADS_TO[type(payload)]
+    advance(connection, plan, **changes)
+    return event
+
+
+def advance(connection: Connection, plan: Plan, **changes: object) -> None:
+    """Change a plan by compare-and-set on its version."""
+    moment = now()
+    stamped = {"version": plan.version + 1, "updated_at": moment, "expires_at": moment + timedelta(seconds=plan.ttl)}
+    unchanged = update(plans).where(plans.c.id == plan.id, plans.c.version == plan.version)
+    if not connection.execute(unchanged.values(**stamped, **changes)).rowcount:
+        raise WrongState(f"plan {plan.id} was changed by another request just now", hint="try again")
+
+
+def postpone_expiry(database: Database, plan: Plan) -> None:
+    """For activity that is no event, such as a command under `exec`."""
+    with database.writing() as connection:
+        connection.execute(
+            update(plans).where(plans.c.id == plan.id).values(expires_at=now() + timedelta(seconds=plan.ttl))
+        )
+
+
+def enqueue(connection: Connection, event: Event, **overrides: object) -> int:
+    """Note an event as work for the plan's worker."""
+    row = {"subject": event.subject, "type": event.type, "id": event.id, "data": event.data, "due_at": event.time}
+    sequence = int(event.sequence)
+    connection.execute(
+        insert(tables.requests), row | {"sequence": sequence, "attempts": 0, "waiting": False} | overrides
+    )
+    return sequence
+
+
+def _own_changes(connection: Connection, plan: Plan, payload: Payload, data: dict[str, Any]) -> dict[str, Any]:
+    match payload:
+        case outcomes.PlanOpened():
+            return {"sandboxes": data["sandboxes"]}
+        case outcomes.CheckpointCreated(checkpoint=checkpoint) | outcomes.RolledBack(saved=checkpoint):
+            _add_checkpoint(connection, plan, checkpoint)
+        case outcomes.PlanApplied():
+            return {"applied": data["applied"], "cleanup": "pending"}
+        case requests.PlanCancelled() | requests.CleanupRequested():
+            return {"cleanup": "pending"}
+        case outcomes.PlanRetained(until=until, reason=reason):
+            return {"cleanup": "retained", "retained_until": until, "retained_reason": reason}
+        case outcomes.PlanCleanedUp():
+            connection.execute(delete(tables.checkpoints).where(tables.checkpoints.c.plan_id == plan.id))
+            return {"cleanup": "done", "retained_until": None, "retained_reason": None}
+    return {}
+
+
+def _add_checkpoint(connection: Connection, plan: Plan, checkpoint: Checkpoint) -> None:
+    row = {"number": len(plan.checkpoints) + 1, "name": checkpoint.name, "created_at": checkpoint.created_at}
+    connection.execute(insert(tables.checkpoints).values(plan_id=plan.id, **row))

@@ -1,0 +1,93 @@
+"""All or nothing: prepare everything, journal it, then commit everything or undo everything."""
+
+import secrets
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from planyard.errors import SourceMoved, Stuck
+from planyard.events.values import Applied, Error
+from planyard.sandbox import disk
+from planyard.sandbox.journal import Entry, Journal
+from planyard.sandbox.parallel import each, try_each
+from planyard.sandbox.strategy import Change, Sandbox
+
+# How often to prepare, when a source keeps moving between prepare and commit.
+TRIES = 6
+
+
+@dataclass(frozen=True)
+class AtomicChange:
+    """An apply or a rollback. After a crash, running it again takes up the journal's entry."""
+
+    sandboxes: Sequence[Sandbox]
+    journal: Journal
+    prepare: Callable[[Sandbox, Path], Applied | None]
+    prepared: Callable[[Sandbox, Path], Change]
+    identities: Collection[str] = ()
+
+    def run(self) -> Entry:
+        tries = 0
+        while True:
+            entry = self.journal.read() or self._begin()
+            refusal = entry.refusal or self._commit(entry)
+            if refusal is None:
+                return entry
+            self._undo(entry, refusal)
+            self.journal.close()
+            tries += 1
+            if refusal.code != SourceMoved.code or tries == TRIES:
+                raise refusal.exception()
+
+    def _begin(self) -> Entry:
+        attempt = secrets.token_hex(6)
+        results = each(self.sandboxes, lambda sandbox: self.prepare(sandbox, new_attempt(sandbox, attempt)))
+        entry = Entry(attempt=attempt, applied={name: result for name, result in results.items() if result})
+        self.journal.begin(entry, self.identities)
+        return entry
+
+    def _commit(self, entry: Entry) -> Error | None:
+        committed: list[str] = []
+        for group in self._ranks():
+            done, errors = try_each(group, lambda sandbox: self._change(sandbox, entry).commit())
+            committed += done
+            if errors:
+                # A real refusal outranks a source that merely moved, which would be tried again.
+                error = min(errors, key=lambda error: isinstance(error, SourceMoved))
+                error.rolled_back = committed
+                refusal = Error.of(error)
+                self.journal.rewrite(entry.model_copy(update={"refusal": refusal}))
+                return refusal
+        return None
+
+    def _undo(self, entry: Entry, refusal: Error) -> None:
+        def undo(sandbox: Sandbox) -> None:
+            self._change(sandbox, entry).undo()
+
+        errors = [error for group in reversed(self._ranks()) for error in try_each(group, undo)[1]]
+        if errors:
+            # One undo may have needed the room that another has freed since.
+            failed = {error.resource for error in errors}
+            errors = try_each([sandbox for sandbox in self.sandboxes if sandbox.name in failed], undo)[1]
+        if errors:
+            raise Stuck(
+                f"it cannot finish ({refusal.message}), and cannot be undone ({errors[0].message})",
+                hint=errors[0].hint,
+                resource=errors[0].resource,
+                conflicts=errors[0].conflicts,
+            )
+
+    def _ranks(self) -> list[list[Sandbox]]:
+        ranks = sorted({sandbox.rank for sandbox in self.sandboxes})
+        return [[sandbox for sandbox in self.sandboxes if sandbox.rank == rank] for rank in ranks]
+
+    def _change(self, sandbox: Sandbox, entry: Entry) -> Change:
+        return self.prepared(sandbox, sandbox.records / "attempts" / entry.attempt)
+
+
+def new_attempt(sandbox: Sandbox, name: str) -> Path:
+    """An empty folder to prepare in. Only while no journal is open, as earlier attempts are dropped."""
+    attempts = sandbox.records / "attempts"
+    for earlier in attempts.iterdir():
+        disk.remove(earlier)
+    return disk.make_folder(attempts / name)

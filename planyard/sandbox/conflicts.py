@@ -1,0 +1,47 @@
+"""Conflicts, in one form for every strategy."""
+
+from collections.abc import Mapping, Sequence
+
+from planyard.errors import CONFLICTS_LISTED, Conflict, readable
+
+_HINTS = {
+    "uncommitted_in_source": "commit or stash the source's own edits to these paths, and apply again",
+    "changed_by_setup": "the plan's edit cannot be told apart from setup's; make it in a plan whose setup leaves that file alone",
+}
+_USUAL_HINT = "the plan keeps its work; make the sandbox agree with the source at these paths, or redo it in a new plan"
+
+
+def kind(base: object, plan: object, source: object) -> str:
+    """Each argument is that side's version, or None where it has none."""
+    if base is None:
+        return "both_added"
+    if plan is None:
+        return "deleted_by_plan"
+    return "deleted_in_source" if source is None else "both_modified"
+
+
+def refuse(resource: str, kinds: Mapping[bytes, str]) -> None:
+    """Raise Conflict if there is any."""
+    if kinds:
+        found = [{"resource": resource, "path": readable(path), "kind": kinds[path]} for path in sorted(kinds)]
+        hint = next((_HINTS[kind] for kind in kinds.values() if kind in _HINTS), _USUAL_HINT)
+        raise Conflict(_summary(len(found), [resource]), hint=hint, resource=resource, conflicts=found)
+
+
+def combine(errors: Sequence[Conflict]) -> Conflict:
+    """The conflicts of several resources as one error, in which each resource gets its share of the list."""
+    share = max(1, CONFLICTS_LISTED // len(errors))
+    count = sum(error.conflict_count for error in errors)
+    if len(errors) == 1:
+        return errors[0]
+    return Conflict(
+        _summary(count, [str(error.resource) for error in errors]),
+        hint=errors[0].hint,
+        resource=errors[0].resource,
+        conflicts=[conflict for error in errors for conflict in error.conflicts[:share]],
+        conflict_count=count,
+    )
+
+
+def _summary(count: int, resources: Sequence[str]) -> str:
+    return f"{count} conflict{'s' * (count != 1)} in {', '.join(map(repr, resources))}"

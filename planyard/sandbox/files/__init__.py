@@ -1,0 +1,1 @@
+"""The snapshot engine and the file writer that every file strategy shares."""

@@ -1,0 +1,45 @@
+"""Copying a source's files into a sandbox."""
+
+import os
+import shutil
+import stat
+
+from planyard.sandbox import disk
+from planyard.sandbox.files.scan import Skip, walk
+from planyard.sandbox.files.tree import join
+
+
+def copy(source: bytes, target: bytes, skip: Skip | None = None, below: bytes = b"") -> None:
+    """Copy `below` and all under it, with modes and times, but over nothing. Sockets and pipes are left out."""
+    folders = []
+    clones = True
+
+    def in_the_way(path: bytes, is_folder: bool) -> bool:  # noqa: FBT001
+        where = join(target, path)
+        taken = bool(below) and os.path.lexists(where) and not (is_folder and stat.S_ISDIR(os.lstat(where).st_mode))
+        return taken or bool(skip and skip(path, is_folder))
+
+    for path, found in walk(source, in_the_way, below):
+        old, new = join(source, path), join(target, path)
+        try:
+            if stat.S_ISDIR(found.st_mode):
+                if not os.path.lexists(new):
+                    os.mkdir(new, 0o700)
+                    folders.append((new, found))
+            elif stat.S_ISLNK(found.st_mode):
+                os.symlink(os.readlink(old), new)
+            elif stat.S_ISREG(found.st_mode):
+                if not (clones := clones and disk.clone(old, new)):
+                    shutil.copyfile(old, new, follow_symlinks=False)
+                _match(new, found)
+        except FileNotFoundError:
+            if os.path.lexists(old):
+                raise
+            disk.remove(new)
+    for new, found in reversed(folders):
+        _match(new, found)
+
+
+def _match(path: bytes, original: os.stat_result) -> None:
+    os.chmod(path, stat.S_IMODE(original.st_mode))
+    os.utime(path, ns=(original.st_atime_ns, original.st_mtime_ns))

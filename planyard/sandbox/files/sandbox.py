@@ -1,0 +1,91 @@
+"""What all sandboxes made of files have in common: snapshots, and going back to one."""
+
+import os
+from functools import cached_property
+from pathlib import Path
+
+from planyard.errors import PlanyardError, readable
+from planyard.events.values import SandboxRef
+from planyard.sandbox import disk
+from planyard.sandbox.files.moves import Rewrite, Survey
+from planyard.sandbox.files.patterns import Patterns
+from planyard.sandbox.files.snapshots import Snapshots
+from planyard.sandbox.files.store import Store
+from planyard.sandbox.files.tree import Delta, Node
+from planyard.sandbox.files.writer import Writer
+from planyard.sandbox.strategy import Change, Sandbox
+
+
+class FileSandbox(Sandbox):
+    """A sandbox with a path."""
+
+    @property
+    def path(self) -> Path:
+        return self.site.sandboxes / self.name
+
+    @cached_property
+    def patterns(self) -> Patterns:
+        return Patterns(self.resource.include, self.resource.exclude)
+
+    @cached_property
+    def store(self) -> Store:
+        stored = self.site.stored()
+        content = self.records / "content"
+        content.mkdir(exist_ok=True)
+        return Store(content, lambda size, path: self.site.check_room(stored + size, path))
+
+    @cached_property
+    def files(self) -> Snapshots:
+        skip = self.patterns.excluded if self.patterns.excludes_any else None
+        return Snapshots(self.path, self.records / "files", self.store, skip)
+
+    def ref(self) -> SandboxRef:
+        return SandboxRef(strategy=self.resource.strategy, source=self.resource.source, path=str(self.path))
+
+    def mark_start(self) -> None:
+        self.files.mark_start(self.shelf)
+
+    def snapshot(self, name: str) -> None:
+        disk.save(self.records / f"{name}.files", self.files.present())
+
+    def saved(self, name: str | None) -> Delta:
+        return {} if name is None else disk.load(self.records / f"{name}.files", Delta)
+
+    def has_work_since(self, name: str) -> bool:
+        return self.path.exists() and self.files.present() != self.saved(name)
+
+    def prepare_restore(self, attempt: Path, present: str, target: str | None) -> None:
+        if not os.path.lexists(self.path):
+            self.path.mkdir()
+        self.snapshot(present)
+        disk.save(attempt / "files", restoring(self.files, self.saved(present), self.saved(target)))
+
+    def prepared_restore(self, attempt: Path) -> Change:
+        return self.writer(attempt / "files")
+
+    def writer(self, rewrite: Path) -> Writer:
+        return Writer(disk.load(rewrite, Rewrite), self.store, rewrite.with_suffix(".phase"))
+
+
+def restoring(files: Snapshots, present: Delta, target: Delta) -> Rewrite:
+    """The rewrite from one snapshot to another."""
+
+    def at(snapshot: Delta, path: bytes) -> Node | None:
+        return snapshot.get(path, files.start.get(path))
+
+    def saved_digest(where: bytes) -> bytes:
+        # Not read afresh: the writer must refuse a file that has changed since it was saved.
+        node = at(present, where[len(files.root) + 1 :])
+        return node.data if node else b""
+
+    wanted = {
+        path: at(target, path) for path in present.keys() | target.keys() if at(present, path) != at(target, path)
+    }
+    survey = Survey(files.root, wanted, saved_digest)
+    rewrite, blocked = survey.rewrite(wanted | survey.give_up_special_files())
+    if blocked:
+        raise PlanyardError(
+            f"{readable(blocked[0])} cannot be restored, as excluded files are in its way",
+            hint="move them away, and roll back again",
+        )
+    return rewrite

@@ -1,0 +1,87 @@
+"""Reading a folder into a manifest, with one `lstat` a name, and no read of a file whose stamp is known."""
+
+import hashlib
+import os
+import stat
+from collections.abc import Callable, Iterator
+from typing import BinaryIO
+
+import msgspec
+
+from planyard.sandbox.files.tree import TEMPORARY, Node, Tree, is_special, join
+
+# Size, mtime, ctime (since a tool can set mtime back) and inode.
+Stamp = tuple[int, int, int, int]
+Skip = Callable[[bytes, bool], bool]
+Digester = Callable[[bytes], bytes]
+
+
+class Manifest(msgspec.Struct):
+    """A tree, with a stamp for each file that cannot change without its stamp changing."""
+
+    tree: Tree = {}
+    stamps: dict[bytes, Stamp] = {}
+
+
+def walk(root: bytes, skip: Skip | None = None, below: bytes = b"") -> Iterator[tuple[bytes, os.stat_result]]:
+    """Each name from `below` down, folders before their content. A name that vanishes meanwhile is left out."""
+    paths = [below]
+    prefix = root + b"/"
+    while paths:
+        path = paths.pop()
+        try:
+            found = os.lstat(prefix + path if path else root)
+            is_folder = stat.S_ISDIR(found.st_mode)
+            if skip and path and skip(path, is_folder):
+                continue
+            if is_folder:
+                inside = path + b"/" if path else b""
+                paths += [inside + name for name in os.listdir(prefix + path) if not name.startswith(TEMPORARY)]
+        except (FileNotFoundError, NotADirectoryError):
+            continue
+        yield path, found
+
+
+def scan(
+    root: bytes, names: Iterator[tuple[bytes, os.stat_result]], known: Manifest, keep: Digester, now: int
+) -> Manifest:
+    """`now` is the file system's clock before the walk: a file changed in that tick could change again unseen."""
+    seen = Manifest()
+    for path, found in names:
+        if stat.S_ISREG(found.st_mode):
+            stamp = (found.st_size, found.st_mtime_ns, found.st_ctime_ns, found.st_ino)
+            if found.st_ctime_ns < now:
+                seen.stamps[path] = stamp
+            if known.stamps.get(path) == stamp:
+                seen.tree[path] = Node(found.st_mode, known.tree[path].data)
+                continue
+        elif is_special(found.st_mode):
+            continue
+        try:
+            seen.tree[path] = node_of(join(root, path), found.st_mode, keep)
+        except FileNotFoundError:
+            if os.path.lexists(join(root, path)):
+                raise
+            seen.stamps.pop(path, None)
+    return seen
+
+
+def open_file(path: bytes) -> BinaryIO:
+    """Open a regular file, though it may have just become a symlink or a pipe."""
+    return open(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb", buffering=0)
+
+
+def digest_of(path: bytes) -> bytes:
+    with open_file(path) as file:
+        return hashlib.file_digest(file, "sha256").digest()  # type: ignore[arg-type]
+
+
+def node_of(path: bytes, mode: int, digest: Digester = digest_of) -> Node:
+    if stat.S_ISLNK(mode):
+        return Node(stat.S_IFLNK, os.readlink(path))
+    return Node(mode, digest(path) if stat.S_ISREG(mode) else b"")
+
+
+def look(path: bytes, digest: Digester = digest_of) -> Tree:
+    """All that is at and below a path right now; empty if nothing is."""
+    return {name: node_of(join(path, name), found.st_mode, digest) for name, found in walk(path)}

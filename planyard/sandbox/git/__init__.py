@@ -1,0 +1,1 @@
+"""The `git_worktree` strategy."""

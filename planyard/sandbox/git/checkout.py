@@ -1,0 +1,184 @@
+"""Bringing a checkout of the target branch up to date, at the changed paths only."""
+
+import os
+import stat
+import time
+from pathlib import Path
+
+import msgspec
+
+from planyard.errors import PlanyardError, SourceMoved, WrongState
+from planyard.sandbox import conflicts, disk
+from planyard.sandbox.files.moves import Rewrite, Survey
+from planyard.sandbox.files.scan import look
+from planyard.sandbox.files.store import Store
+from planyard.sandbox.files.tree import TEMPORARY, Delta, Node, Tree, ancestors, is_file, is_folder, is_leaf
+from planyard.sandbox.git.index import Blob, Changed, Index, copy_index, is_submodule, set_entries
+from planyard.sandbox.git.repository import Repository
+from planyard.sandbox.git.runner import Git, joined, split
+
+LOCK_SECONDS = 10
+
+
+class Checkout(msgspec.Struct, frozen=True):
+    """A working tree of the source repository."""
+
+    root: str
+    git_dir: str
+
+    @property
+    def git(self) -> Git:
+        return Git(Path(self.root), {"GIT_DIR": self.git_dir, "GIT_WORK_TREE": self.root})
+
+    def lock(self, owner: str) -> None:
+        """Take git's own lock on the index, so that nobody commits between the ref's move and the index's."""
+        lock, draft = Path(self.git_dir, "index.lock"), self._scratch(owner, "lock")
+        deadline = time.monotonic() + LOCK_SECONDS
+        while not self._is_locked_by(owner):
+            draft.write_text(owner)
+            disk.flush([draft])
+            try:
+                disk.rename_new(draft, lock)
+            except FileExistsError:
+                if time.monotonic() > deadline:
+                    raise PlanyardError(
+                        f"{lock} is held by another git process",
+                        hint="wait for that process, or if there is none remove the file; then apply again",
+                    ) from None
+                time.sleep(0.05)
+
+    def unlock(self, owner: str) -> None:
+        for name in ("lock", "index", "index.lock"):
+            disk.remove(self._scratch(owner, name))
+        if self._is_locked_by(owner):
+            os.unlink(Path(self.git_dir, "index.lock"))
+            disk.flush([self.git_dir])
+
+    def draft_index(self, changed: Changed, owner: str, id_length: int) -> None:
+        """Write the new index beside the old. Raises SourceMoved if someone has staged one of the paths."""
+        git = copy_index(self.git, Path(self.git_dir, "index"), self._scratch(owner, "index"))
+        index = Index(git)
+        if staged := _staged(index, changed):
+            raise SourceMoved(f"{os.fsdecode(staged[0])} was staged in {self.root} during the apply")
+        set_entries(git, {path: new for path, (_, new) in changed.items()}, id_length)
+        if sparse := [path for path, (_, new) in changed.items() if new and path in index.sparse]:
+            git("update-index", "--skip-worktree", "-z", "--stdin", stdin=joined(sparse))
+        git.attempt("update-index", "-q", "--unmerged", "--ignore-missing", "--ignore-submodules", "--refresh")
+
+    def publish_index(self, owner: str) -> None:
+        draft = self._scratch(owner, "index")
+        if draft.exists():
+            disk.flush([draft])
+            draft.replace(Path(self.git_dir, "index"))
+            disk.flush([self.git_dir])
+
+    def _scratch(self, owner: str, name: str) -> Path:
+        return Path(self.git_dir, f"{TEMPORARY.decode()}{owner}-{name}")
+
+    def _is_locked_by(self, owner: str) -> bool:
+        try:
+            with Path(self.git_dir, "index.lock").open("rb") as lock:
+                return lock.read(len(owner) + 1) == owner.encode()
+        except FileNotFoundError:
+            return False
+
+
+def checkouts_of(repository: Repository, ref: str, source: Path, but: Path) -> list[Checkout]:
+    """Where the branch is checked out. Refuses one that is being rebased."""
+    for git_dir in (repository.common, *repository.common.glob("worktrees/*")):
+        for rebase in git_dir.glob("rebase-*/head-name"):
+            if rebase.read_bytes().strip() == os.fsencode(ref):
+                raise WrongState(f"{ref} is being rebased", hint="finish or abort that rebase, and apply again")
+    found = []
+    for record in repository.git("worktree", "list", "--porcelain", "-z").split(b"\0\0"):
+        fields = dict(field.partition(b" ")[::2] for field in record.split(b"\0"))
+        if fields.get(b"branch") == os.fsencode(ref):
+            root = Path(os.fsdecode(fields[b"worktree"]))
+            if not (root / ".git").exists() and root == repository.common:
+                root = source  # git does not know the working tree of a git directory that lies elsewhere
+            if root != but and (root / ".git").exists():
+                git_dir_name = Git(root).text("rev-parse", "--absolute-git-dir")
+                found.append(Checkout(os.path.realpath(root), git_dir_name))
+    return found
+
+
+class CheckoutPlanner(msgspec.Struct):
+    """Works out a checkout's new files. `git` sees the new objects; `scratch` is an empty folder."""
+
+    git: Git
+    scratch: Path
+    store: Store
+    resource: str
+
+    def rewrite(self, changed: Changed, earlier: Tree) -> Rewrite:
+        """Raises Conflict where the checkout has work of its own. `earlier` lends its modes to what comes back."""
+        root = os.fsencode(self.git.folder)
+        index = Index(self.git)
+        clashes = set(_staged(index, changed))
+        changed = {
+            path: change
+            for path, change in changed.items()
+            if path not in index.sparse or os.path.lexists(os.path.join(root, path))
+        }
+        with self.store.adding() as keep:
+            fresh = look(self._written({path: new for path, (_, new) in changed.items() if new}), keep)
+            paths = {*changed, *(above for path in changed for above in ancestors(path))}
+            wanted: Delta = {path: fresh.get(path) for path in paths}
+            survey = Survey(root, wanted, keep)
+
+        tracked: dict[bytes, Blob] = {}
+        for path, node in wanted.items():
+            found, (old, new) = survey.found.get(path), changed.get(path, (None, None))
+            if old and is_leaf(found):
+                tracked[path] = old
+            elif is_leaf(found) or (old and new and not is_submodule(old)):
+                clashes.add(path)
+            wanted[path] = _with_local_mode(node, found or earlier.get(path))
+        rewrite, blocked = survey.rewrite(wanted)
+        clashes |= {*blocked, *self._edited(tracked)}
+        conflicts.refuse(self.resource, dict.fromkeys(clashes, "uncommitted_in_source"))
+        return rewrite
+
+    def _written(self, blobs: dict[bytes, Blob]) -> bytes:
+        """A folder with the blobs in it, converted as this checkout would convert them."""
+        if blobs:
+            self._holding(blobs, "new")("checkout-index", "--all", f"--prefix={self.scratch}/files/")
+        return os.fsencode(self.scratch / "files")
+
+    def _edited(self, blobs: dict[bytes, Blob]) -> list[bytes]:
+        if not blobs:
+            return []
+        git = self._holding(blobs, "old")
+        git.attempt("update-index", "-q", "--refresh")
+        return split(git("diff-files", "--name-only", "-z"))
+
+    def _holding(self, blobs: dict[bytes, Blob], name: str) -> Git:
+        git = self.git.using(GIT_INDEX_FILE=self.scratch / name)
+        set_entries(git, blobs, id_length=0)
+        return git
+
+
+def _staged(index: Index, changed: Changed) -> list[bytes]:
+    """The paths at which the index holds something of the owner's that the change would overwrite."""
+    added = {path for path, (old, new) in changed.items() if new and not old}
+    in_the_way = {above for path in added for above in ancestors(path) if above in index.entries}
+    if added:
+        folders = {path.rpartition(b"/")[0] for path in index.entries.keys() - changed.keys()}
+        in_the_way |= (
+            added & {above for folder in folders for above in (folder, *ancestors(folder))} - index.entries.keys()
+        )
+    differing = [
+        path for path, both in changed.items() if path in index.unmerged or index.entries.get(path) not in both
+    ]
+    return differing + [path for path in in_the_way if path in added or path not in changed]
+
+
+def _with_local_mode(node: Node | None, local: Node | None) -> Node | None:
+    """Git knows only the executable bit; the rest of a mode is the owner's choice."""
+    if node is None or local is None:
+        return node
+    if is_folder(node) and is_folder(local):
+        return local
+    if is_file(node) and is_file(local) and not (node.mode ^ local.mode) & stat.S_IXUSR:
+        return Node(local.mode, node.data)
+    return node

@@ -1,0 +1,193 @@
+"""Moving the target branch, with its checkouts, from one commit to another; and taking that back."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+import msgspec
+
+from planyard.errors import SourceMoved
+from planyard.sandbox import disk
+from planyard.sandbox.files.moves import Rewrite
+from planyard.sandbox.files.store import Store
+from planyard.sandbox.files.tree import Tree, join
+from planyard.sandbox.files.writer import Writer
+from planyard.sandbox.git import merging
+from planyard.sandbox.git.checkout import Checkout, CheckoutPlanner, checkouts_of
+from planyard.sandbox.git.index import Changed, changes, quarantine
+from planyard.sandbox.git.repository import Repository, is_ancestor
+from planyard.sandbox.git.runner import DURABLY, Git, GitFailed
+
+
+@dataclass(frozen=True)
+class Target:
+    """The branch that a plan lands on."""
+
+    repository: Repository
+    ref: str
+    source: Path
+    sandbox: Path
+    store: Store
+    plan: str
+    resource: str
+
+    def checkouts(self) -> list[Checkout]:
+        return checkouts_of(self.repository, self.ref, self.source, but=self.sandbox)
+
+
+class _Intent(msgspec.Struct):
+    before: str
+    after: str
+    changed: Changed
+    objects: list[str]
+    checkouts: list[tuple[Checkout, Rewrite]]
+
+
+class Landing:
+    """Files go first and the ref last, so that most refusals come before anyone can see the new commit."""
+
+    def __init__(self, target: Target, folder: Path, owner: str | None = None) -> None:
+        self._target, self._repository, self._folder = target, target.repository, folder
+        self._owner = owner or folder.name
+
+    def prepare(self, git: Git, before: str, after: str, earlier: Tree | None = None) -> Changed:
+        """`git` has the new objects in its quarantine."""
+        intent = _Intent(before, after, {}, [], [])
+        if before != after:
+            intent.changed = changes(git, "diff-tree", before, after)
+            for number, checkout in enumerate(self._target.checkouts()):
+                scratch = self._folder / f"checkout-{number}"
+                scratch.mkdir()
+                seeing = checkout.git.using(GIT_OBJECT_DIRECTORY=git.variables["GIT_OBJECT_DIRECTORY"])
+                planner = CheckoutPlanner(seeing, scratch, self._target.store, self._target.resource)
+                intent.checkouts.append((checkout, planner.rewrite(intent.changed, earlier or {})))
+                disk.remove(scratch)
+            listed = git("rev-list", "--objects", "--no-object-names", after, f"^{before}")
+            intent.objects = listed.decode().split()
+            if listed:
+                git("pack-objects", "-q", "--window=0", str(self._folder / "new"), stdin=listed)
+                disk.flush(list(self._folder.glob("new-*.pack")))
+        disk.save(self._folder / "landing", intent)
+        return intent.changed
+
+    def commit(self) -> None:
+        intent = self._intent
+        if intent.before != intent.after and not (self._folder / "landed").exists():
+            self._repository.clear_own_locks()
+            if self._has_moved_the_ref():
+                self._repository.flush_refs(self._target.ref)
+                self._draft_indexes()
+            else:
+                self._move()
+            for checkout, _ in intent.checkouts:
+                checkout.publish_index(self._owner)
+            disk.write(self._folder / "landed", b"")
+        self._unlock()
+
+    def undo(self) -> None:
+        self._repository.clear_own_locks()
+        reversal = Landing(self._target, self._folder / f"{self._owner}-undo", self._owner)
+        if not reversal.is_prepared():
+            if not self._has_moved_the_ref():
+                self._abort()
+                return
+            self._prepare_reversal(reversal)
+        try:
+            reversal.commit()
+        except Exception:
+            if not reversal._has_moved_the_ref():
+                # It is prepared anew next time, from the branch as it is then.
+                reversal._abort()
+                (reversal._folder / "landing").unlink()
+            raise
+        self._unlock()
+
+    def is_prepared(self) -> bool:
+        return (self._folder / "landing").exists()
+
+    @cached_property
+    def _intent(self) -> _Intent:
+        return disk.load(self._folder / "landing", _Intent)
+
+    def _writers(self) -> list[Writer]:
+        return [
+            Writer(rewrite, self._target.store, self._folder / f"checkout-{number}.phase")
+            for number, (_, rewrite) in enumerate(self._intent.checkouts)
+        ]
+
+    def _has_moved_the_ref(self) -> bool:
+        if not (self._folder / "moving").exists():
+            return False
+        tip = self._repository.tip(self._target.ref)
+        return tip not in {None, self._intent.before} and is_ancestor(
+            self._repository.git, self._intent.after, str(tip)
+        )
+
+    def _move(self) -> None:
+        intent, ref = self._intent, self._target.ref
+        self._import_objects()
+        for checkout, _ in intent.checkouts:
+            checkout.lock(self._owner)
+        if self._repository.tip(ref) != intent.before:
+            raise self._moved()
+        if self._target.checkouts() != [checkout for checkout, _ in intent.checkouts]:
+            raise self._moved()
+        for writer in self._writers():
+            writer.commit()
+        self._draft_indexes()
+        disk.write(self._folder / "moving", b"")
+        try:
+            self._repository.set_refs({ref: (intent.after, intent.before)}, f"planyard: plan {self._target.plan}")
+        except GitFailed as error:
+            if self._repository.tip(ref) not in {intent.before, intent.after}:
+                raise self._moved() from error
+            raise
+
+    def _import_objects(self) -> None:
+        for pack in self._folder.glob("new-*.pack"):
+            with pack.open("rb") as file:
+                self._repository.git(*DURABLY, "unpack-objects", "-q", stdin=file)
+        # The agent's own commits were written by a git that did not flush them.
+        loose = [
+            path for name in self._intent.objects if (path := self._repository.objects / name[:2] / name[2:]).exists()
+        ]
+        disk.flush({*loose, *(path.parent for path in loose), self._repository.objects})
+
+    def _draft_indexes(self) -> None:
+        for checkout, _ in self._intent.checkouts:
+            checkout.lock(self._owner)
+            checkout.draft_index(self._intent.changed, self._owner, len(self._intent.after))
+
+    def _abort(self) -> None:
+        try:
+            for writer in self._writers():
+                writer.undo()
+        finally:
+            self._unlock()
+
+    def _unlock(self) -> None:
+        for checkout, _ in self._intent.checkouts:
+            checkout.unlock(self._owner)
+
+    def _prepare_reversal(self, reversal: "Landing") -> None:
+        """Back to the old commit; or, where someone has built on the new one, on to a commit that reverts it."""
+        intent, target = self._intent, self._target
+        disk.remove(reversal._folder)
+        disk.make_folder(reversal._folder)
+        git = quarantine(self._repository.git, reversal._folder / "objects", self._repository.objects)
+        tip, goal = str(self._repository.tip(target.ref)), intent.before
+        if tip != intent.after:
+            git = git.using(**merging.identity(target.source))
+            sides = (f"{tip}^{{tree}}", f"{intent.before}^{{tree}}")
+            tree = merging.merge_trees(git, f"{intent.after}^{{tree}}", sides, target.resource)
+            message = (
+                f"Undo plan {target.plan}\n\nAnother of its resources refused it.\n\nPlanyard-Undo: {target.plan}\n"
+            )
+            goal = merging.commit(git, tree, tip, message=message)
+        moves = [move for _, rewrite in intent.checkouts for move in rewrite.moves]
+        reversal.prepare(
+            git, tip, goal, {join(move.path, path): node for move in moves for path, node in move.before.items()}
+        )
+
+    def _moved(self) -> SourceMoved:
+        return SourceMoved(f"{self._target.ref} keeps moving", hint="apply again when it is quieter")

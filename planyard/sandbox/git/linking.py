@@ -1,0 +1,97 @@
+"""Adding and removing a linked worktree.
+
+Its git directory is laid out as gitrepository-layout(5) says and renamed into place whole. `git worktree add` builds it
+in the open, where a second git, or one that comes after a kill, fails on the half-made files.
+"""
+
+import os
+from contextlib import suppress
+from pathlib import Path
+
+import msgspec
+
+from planyard.errors import BadSource
+from planyard.sandbox import disk
+from planyard.sandbox.files.tree import TEMPORARY
+from planyard.sandbox.git.repository import Repository, resolve
+from planyard.sandbox.git.runner import Git, GitFailed
+
+
+class Link(msgspec.Struct):
+    """What a plan was opened on. Saved before anything is added to the repository, so that clean-up can find it."""
+
+    common: str
+    branch: str
+    origin: str
+
+
+def common_dir(source: Path) -> str:
+    try:
+        return os.path.realpath(Git(source).text("rev-parse", "--path-format=absolute", "--git-common-dir"))
+    except GitFailed as error:
+        raise BadSource(f"{source} is not a repository that git will use: {error.message}") from error
+
+
+def examine(source: Path, common: str, branch: str | None, own_ref: str) -> Link:
+    git = Git(source)
+    if branch is None:
+        head = os.fsdecode(git.attempt("symbolic-ref", "-q", "HEAD").stdout).strip()
+        if not head:
+            raise BadSource(
+                f"{source} has a detached HEAD, so there is no branch to apply to",
+                hint="check out a branch, or name one with --branch NAME=BRANCH",
+            )
+        branch = head
+    branch = branch.removeprefix("refs/heads/")
+    if not git.succeeds("check-ref-format", f"refs/heads/{branch}"):
+        raise BadSource(f"{branch!r} is not a branch's name")
+    origin, taken, in_the_way = resolve(git, f"refs/heads/{branch}", own_ref, own_ref.rpartition("/")[0])
+    if origin is None:
+        if not git("rev-list", "-n1", "--all"):
+            raise BadSource(f"{source} has no commits yet", hint="make a first one: git commit --allow-empty -m start")
+        raise BadSource(f"{source} has no branch {branch!r}", hint="name another with --branch NAME=BRANCH")
+    if taken or in_the_way:
+        name = (own_ref if taken else own_ref.rpartition("/")[0]).removeprefix("refs/heads/")
+        raise BadSource(
+            f"{source} already has a branch {name!r}, and the plan's own branch needs that name",
+            hint="rename that branch" + (", or give the plan another id" if taken else ""),
+        )
+    return Link(common, branch, origin)
+
+
+def add(repository: Repository, git_dir: Path, root: Path, own_ref: str) -> None:
+    draft = _draft(repository, git_dir)
+    draft.mkdir()
+    uses_reftable = (repository.common / "reftable").is_dir()
+    files = {
+        "HEAD": f"ref: {'refs/heads/.invalid' if uses_reftable else own_ref}",
+        "commondir": "../..",
+        "gitdir": str(root / ".git"),
+        # Or `git worktree prune` would drop it while the yard's disk is not mounted.
+        "locked": "in use by a planyard plan",
+    }
+    for name, content in files.items():
+        (draft / name).write_text(content + "\n", encoding="utf-8")
+    root.mkdir()
+    (root / ".git").write_bytes(b"gitdir: " + os.fsencode(git_dir) + b"\n")
+    disk.flush([*(draft / name for name in files), draft])
+    while draft.exists():
+        git_dir.parent.mkdir(exist_ok=True)
+        with suppress(FileNotFoundError):  # the last other worktree has just taken the folder with it
+            disk.rename_new(draft, git_dir)
+    if uses_reftable:  # pragma: no cover - needs git 2.45
+        (git_dir / "reftable").mkdir()
+        Git(root).text("symbolic-ref", "HEAD", own_ref)
+
+
+def remove(repository: Repository, git_dir: Path) -> None:
+    draft = _draft(repository, git_dir)
+    disk.remove(draft)
+    if git_dir.exists():
+        git_dir.rename(draft)
+        disk.remove(draft)
+    disk.remove_if_empty(git_dir.parent)
+
+
+def _draft(repository: Repository, git_dir: Path) -> Path:
+    return repository.common / (TEMPORARY.decode() + git_dir.name)

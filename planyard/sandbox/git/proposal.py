@@ -1,0 +1,58 @@
+"""The commit that a plan's work becomes on the branch as it is now."""
+
+from dataclasses import dataclass
+
+from planyard.sandbox.files.patterns import Patterns
+from planyard.sandbox.git import merging
+from planyard.sandbox.git.repository import is_ancestor, resolve
+from planyard.sandbox.git.runner import Git, split
+
+
+@dataclass(frozen=True)
+class Work:
+    """A plan's work: its files as a tree, and the commit that the sandbox stands on."""
+
+    origin: str
+    head: str | None
+    tree: str
+
+
+def propose(git: Git, work: Work, tip: str, message: str, resource: str) -> str:
+    """Returns `tip` itself if the plan adds nothing. Raises Conflict."""
+    if not is_ancestor(git, work.origin, tip):
+        # The branch was reset. git's own choice of base would bring the dropped commits back.
+        tree = merging.merge_trees(git, f"{work.origin}^{{tree}}", (f"{tip}^{{tree}}", work.tree), resource)
+        return _on_top(git, tree, tip, message)
+    base = work.head if work.head and is_ancestor(git, work.origin, work.head) else work.origin
+    finished = _on_top(git, work.tree, base, message)
+    if base == tip:
+        return finished
+    if base == work.origin or is_ancestor(git, base, tip):
+        return _on_top(git, merging.merge(git, tip, finished, resource), tip, message)
+    if is_ancestor(git, tip, base):
+        return finished
+    return merging.commit(git, merging.merge(git, tip, finished, resource), tip, finished, message=message)
+
+
+def commits_withheld_files(git: Git, work: Work, patterns: Patterns) -> bool:
+    """Whether the agent's own commits hold files that are never applied, so that they cannot land as they are."""
+    if work.head in {None, work.origin}:
+        return False
+    history = (
+        "log",
+        "-z",
+        "--format=",
+        "--name-only",
+        "--no-renames",
+        "--no-show-signature",
+        f"{work.origin}..{work.head}",
+    )
+    if any(patterns.excluded(path) for path in split(git(*history))):
+        return True
+    return any(patterns.included(path) for path in split(git(*history, "--diff-filter=A")))
+
+
+def _on_top(git: Git, tree: str, parent: str, message: str) -> str:
+    return (
+        parent if resolve(git, f"{parent}^{{tree}}") == [tree] else merging.commit(git, tree, parent, message=message)
+    )

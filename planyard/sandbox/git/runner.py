@@ -1,0 +1,92 @@
+"""Running git, with bytes in and out."""
+
+import os
+import subprocess
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import IO, Any, cast
+
+import git
+
+from planyard.errors import PlanyardError, readable
+from planyard.processes import GIT_LOCAL_VARIABLES
+from planyard.sandbox import locks
+
+_SETTINGS = (
+    "gc.auto=0",
+    "maintenance.auto=false",
+    "core.fsmonitor=false",
+    f"core.hooksPath={os.devnull}",
+    "core.ignoreStat=false",
+    "core.splitIndex=false",
+    "core.fsyncMethod=fsync",
+    "core.filesRefLockTimeout=5000",
+    "core.packedRefsTimeout=10000",
+    "submodule.recurse=false",
+)
+_OPTIONS = [word for setting in _SETTINGS for word in ("-c", setting)]
+DURABLY = ("-c", "core.fsync=objects,reference")
+
+
+class GitFailed(PlanyardError):
+    """A git command ended with an error; a negative `status` is the signal that killed it."""
+
+    status = 0
+
+
+@dataclass(frozen=True)
+class Git:
+    """git in one folder, with some variables set."""
+
+    folder: Path
+    variables: dict[str, str] = field(default_factory=dict)
+
+    def using(self, **variables: Path | str) -> "Git":
+        return Git(self.folder, self.variables | {name: str(value) for name, value in variables.items()})
+
+    def __call__(self, *words: str, stdin: bytes | IO[bytes] = b"") -> bytes:
+        return self.attempt(*words, stdin=stdin, allowed=(0,)).stdout
+
+    def text(self, *words: str, stdin: bytes = b"") -> str:
+        return os.fsdecode(self(*words, stdin=stdin)).removesuffix("\n")
+
+    def succeeds(self, *words: str) -> bool:
+        """For commands that answer no with status 1."""
+        return self.attempt(*words).returncode == 0
+
+    def attempt(
+        self,
+        *words: str,
+        stdin: bytes | IO[bytes] = b"",
+        allowed: Collection[int] = (0, 1),
+    ) -> subprocess.CompletedProcess[bytes]:
+        stale = [
+            word for name in GIT_LOCAL_VARIABLES & os.environ.keys() - self.variables.keys() for word in ("-u", name)
+        ]
+        command = [*(["env", *stale] if stale else []), "git", "-C", str(self.folder), *_OPTIONS, *words]
+        running = cast("Any", git.Git()).execute(
+            command,
+            as_process=True,
+            istream=subprocess.PIPE if isinstance(stdin, bytes) else stdin,
+            env={"GIT_TERMINAL_PROMPT": "0", "GIT_OPTIONAL_LOCKS": "0", **self.variables},
+            pass_fds=locks.inheritable(),
+        )
+        process: subprocess.Popen[bytes] = running.proc
+        out, err = process.communicate(stdin if isinstance(stdin, bytes) else None)
+        if process.returncode not in allowed:
+            verb = next(word for word in words if not word.startswith("-") and "=" not in word)
+            said = readable(err).strip()[-2000:] or f"status {process.returncode}"
+            error = GitFailed(f"git {verb} failed: {said}", hint="remove the cause, and try again")
+            error.status = process.returncode
+            raise error
+        return subprocess.CompletedProcess(command, process.returncode, out, err)
+
+
+def split(output: bytes) -> list[bytes]:
+    """The fields of `-z` output."""
+    return output.split(b"\0")[:-1]
+
+
+def joined(fields: Iterable[bytes]) -> bytes:
+    return b"".join(field + b"\0" for field in fields)

@@ -1,0 +1,81 @@
+"""Turning a sandbox's files into a git tree, as `git add -A` would, but by planyard's own record of what changed."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+
+from planyard.errors import Unsupported, readable
+from planyard.sandbox.files.patterns import Patterns
+from planyard.sandbox.files.tree import Tree, ancestors, is_folder, is_leaf, parent
+from planyard.sandbox.git.index import Blob, Index, changes, is_submodule, set_entries
+from planyard.sandbox.git.runner import Git, joined, split
+
+
+@dataclass(frozen=True)
+class Staged:
+    """A tree, and the changed paths that are not in it."""
+
+    tree: str
+    left_out: set[bytes]
+
+
+def stage(git: Git, origin: str, files: Tree, changed: Collection[bytes], patterns: Patterns) -> Staged:
+    """`git` works on a scratch copy of the index; `changed` are the paths in `files` that differ from the checkout."""
+    index = Index(git)
+    if index.unmerged:
+        raise Unsupported(
+            f"{readable(min(index.unmerged))} has an unsettled merge conflict",
+            hint="settle it in the sandbox and `git add` it, or abort the merge",
+        )
+    staged = changes(git, "diff-index", "--cached", origin)
+    submodules = {path for path, blob in index.entries.items() if is_submodule(blob)}
+    entries: dict[bytes, Blob | None] = {}
+    present, left_out = [], set()
+    for path in {*changed, *staged} - {b"", b".git"}:
+        at_origin = staged[path][0] if path in staged else index.entries.get(path)
+        if patterns.excluded(path) or (at_origin is None and patterns.included(path)):
+            entries |= {path: at_origin} if path in staged else {}
+            left_out.add(path)
+        elif path in submodules and not is_submodule(at_origin):
+            raise _nested(path)
+        elif submodules and not submodules.isdisjoint(ancestors(path)):
+            continue
+        elif is_leaf(files.get(path)):
+            present.append(path)
+        elif path in index.entries and path not in index.sparse and not (path in submodules and path in files):
+            entries[path] = None
+
+    ignored = _ignored(git, [path for path in present if path not in index.entries])
+    added = [path for path in present if path not in ignored]
+    for path in added:
+        if b"/.git/" in b"/%s/" % path:
+            raise _nested((b"/%s/" % path).partition(b"/.git/")[0][1:] or b".")
+    # Set afresh, so that git reads each file whatever its cached stat or its flags say.
+    entries |= {path: index.entries[path] for path in added if path in index.entries}
+    set_entries(git, entries, len(origin))
+    if added:
+        said = git.attempt(
+            "update-index", "--add", "--replace", "-z", "--stdin", stdin=joined(added), allowed=(0,)
+        ).stderr
+        if refused := said.partition(b"Ignoring path ")[2]:
+            raise Unsupported(f"git cannot store the name {readable(refused.splitlines()[0])}", hint="rename it")
+    return Staged(git.text("write-tree"), left_out | ignored | _empty_folders(files, changed))
+
+
+def _ignored(git: Git, paths: list[bytes]) -> set[bytes]:
+    if not paths:
+        return set()
+    # With ./ in front, a leading colon is part of the name.
+    found = git.attempt("check-ignore", "--no-index", "-z", "--stdin", stdin=joined(b"./" + path for path in paths))
+    return {path[2:] for path in split(found.stdout)}
+
+
+def _empty_folders(files: Tree, changed: Collection[bytes]) -> set[bytes]:
+    folders = {path for path in changed if path and is_folder(files.get(path))}
+    return folders and folders - {parent(path) for path in files}
+
+
+def _nested(path: bytes) -> Unsupported:
+    return Unsupported(
+        f"{readable(path)} is a new git repository inside the sandbox, which would land as an empty link",
+        hint="remove its .git folder to land its files, or add it to .gitignore",
+    )

@@ -1,0 +1,107 @@
+"""git's side of a checkpoint: HEAD, the plan's branch, the index, and any merge or rebase under way."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+import msgspec
+
+from planyard.sandbox import disk
+from planyard.sandbox.files.tree import Delta
+from planyard.sandbox.files.writer import Writer
+from planyard.sandbox.git import merging
+from planyard.sandbox.git.index import changes, is_submodule
+from planyard.sandbox.git.repository import Repository, resolve
+from planyard.sandbox.git.runner import DURABLY, Git, joined, split
+
+# In a worktree's git directory, these are planyard's own, or are restored through git.
+_NOT_SAVED = {b"HEAD", b"commondir", b"gitdir", b"locked", b"logs", b"reftable"}
+
+
+def not_saved(path: bytes, _is_folder: bool) -> bool:  # noqa: FBT001
+    return path in _NOT_SAVED or path.endswith(b".lock")
+
+
+class GitState(msgspec.Struct):
+    """`files` are those of the worktree's git directory. HEAD may be unborn, and the branch deleted."""
+
+    head: str | None
+    head_ref: str | None
+    branch: str | None
+    files: Delta
+    index_time: int | None
+
+
+@dataclass(frozen=True)
+class Worktree:
+    """The plan's linked worktree, as git sees it."""
+
+    repository: Repository
+    git: Git
+    git_dir: Path
+    own_ref: str
+
+    def read(self, files: Delta) -> GitState:
+        head, branch = resolve(self.git, "HEAD", self.own_ref)
+        head_ref = os.fsdecode(self.git.attempt("symbolic-ref", "-q", "HEAD").stdout).strip() or None
+        index = self.git_dir / "index"
+        return GitState(head, head_ref, branch, files, index.stat().st_mtime_ns if index.exists() else None)
+
+    def pin(self, state: GitState, origin: str, ref: str) -> None:
+        """Keep the state's commits and staged content from `git gc`."""
+        staged = changes(self.git, "diff-index", "--cached", state.head or origin).values()
+        blobs = {new.id for _, new in staged if new and not is_submodule(new)}
+        if any(new is None for _, new in staged):  # an unmerged path looks like this too
+            unmerged = (line.split() for line in split(self.git("ls-files", "-z", "--unmerged")))
+            blobs |= {fields[1] for fields in unmerged if fields[0] != b"160000"}
+        commits = sorted({state.head or origin, state.branch or origin} - {origin})
+        if blobs or len(commits) > 1:
+            git = self.git.using(**merging.identity())
+            tree = git.text(
+                "mktree", "-z", "--missing", stdin=joined(b"100644 blob %s\t%s" % (id_, id_) for id_ in blobs)
+            )
+            commits = [merging.commit(git, tree, *commits)]
+        if commits:
+            # A ref that outlived its objects in a power cut would break the whole repository.
+            disk.flush_file_system(self.repository.objects)
+            self.repository.set_refs({ref: (commits[0], None)}, "planyard: checkpoint")
+
+    def restore(self, state: GitState) -> None:
+        """No branch but the plan's own is moved: if HEAD was on another that has moved since, it is left detached."""
+        now = self.read({})
+        if now.branch != state.branch:
+            self.repository.set_refs({self.own_ref: (state.branch, None)}, "planyard: rollback")
+        if state.head_ref and self.repository.tip(state.head_ref) == state.head:
+            if now.head_ref != state.head_ref:
+                self._set_head("symbolic-ref", "HEAD", state.head_ref)
+        elif state.head and (now.head_ref or now.head != state.head):
+            self._set_head("update-ref", "--no-deref", "HEAD", state.head)
+        if state.index_time is not None and now.index_time not in {None, state.index_time}:
+            # With a later time, git would trust the cached stat of files that were edited in the index's own tick.
+            os.utime(self.git_dir / "index", ns=(state.index_time, state.index_time))
+
+    def _set_head(self, *words: str) -> None:
+        # Nothing but the plan uses this HEAD, so a lock on it is that of a git that was killed.
+        disk.remove(self.git_dir / "HEAD.lock")
+        self.git(*DURABLY, *words)
+        disk.flush([self.git_dir / "HEAD", self.git_dir])
+
+
+@dataclass(frozen=True)
+class Restoration:
+    """A prepared rollback of a worktree."""
+
+    worktree: Worktree
+    writers: list[Writer]
+    present: GitState
+    target: GitState
+
+    def commit(self) -> None:
+        for writer in self.writers:
+            writer.commit()
+        self.worktree.restore(self.target)
+
+    def undo(self) -> None:
+        for writer in reversed(self.writers):
+            writer.undo()
+        self.worktree.restore(self.present)

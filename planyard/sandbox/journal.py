@@ -1,0 +1,31 @@
+"""The journal, as the sandboxes see it: the record that turns a prepared change into one that must happen."""
+
+from collections.abc import Collection
+from typing import Protocol
+
+from planyard.events.values import Applied, Error, Value
+
+
+class Entry(Value):
+    """An intent. With a `refusal` it is being undone."""
+
+    attempt: str
+    applied: dict[str, Applied] = {}
+    refusal: Error | None = None
+
+
+class Journal(Protocol):
+    """One plan's journal. The entry is removed with the request's outcome, or by `close`."""
+
+    def read(self) -> Entry | None: ...
+
+    def begin(self, entry: Entry, identities: Collection[str]) -> None:
+        """Write the intent, which claims the resources. Raises Cancelled if a cancel came first."""
+
+    def rewrite(self, entry: Entry) -> None: ...
+
+    def close(self) -> None:
+        """Drop an entry that has been undone."""
+
+    def check_unclaimed(self, identities: Collection[str]) -> None:
+        """Raises Busy if another plan's journal is open on one of these, ResourceBlocked if that plan is stuck."""

@@ -1,0 +1,60 @@
+"""Locks on this host. The kernel frees them when their last holder dies, and never sooner."""
+
+import fcntl
+import hashlib
+import os
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+_inheritable: set[int] = set()
+
+
+class Busy(Exception):
+    """Something that the work needs is taken; try later. `plan` is one that should be woken to free it."""
+
+    def __init__(self, plan: str | None = None) -> None:
+        super().__init__(plan)
+        self.plan = plan
+
+
+def named(folder: Path, name: str) -> Path:
+    """The lock file for any name."""
+    return folder / hashlib.sha256(os.fsencode(name)).hexdigest()[:32]
+
+
+def inheritable() -> tuple[int, ...]:
+    """For short-lived children that write: they outlive a killed worker, and must keep its successor out."""
+    return tuple(_inheritable)
+
+
+@contextmanager
+def hold(path: Path, *, shared: bool = False, patience: float = 0, inherit: bool = True) -> Iterator[None]:
+    """Raises Busy if the lock is not free within `patience` seconds. Its exclusive holder may delete the file."""
+    deadline = time.monotonic() + patience
+    while (descriptor := _take(path, fcntl.LOCK_SH if shared else fcntl.LOCK_EX)) is None:
+        if time.monotonic() >= deadline:
+            raise Busy
+        time.sleep(0.005)
+    if inherit:
+        _inheritable.add(descriptor)
+    try:
+        yield
+    finally:
+        _inheritable.discard(descriptor)
+        # Not just closed: a daemon that one of git's filters started may share the descriptor.
+        fcntl.flock(descriptor, fcntl.LOCK_UN)
+        os.close(descriptor)
+
+
+def _take(path: Path, kind: int) -> int | None:
+    descriptor = os.open(path, os.O_RDONLY | os.O_CREAT, 0o600)
+    try:
+        fcntl.flock(descriptor, kind | fcntl.LOCK_NB)
+        if os.fstat(descriptor).st_nlink:
+            return descriptor
+    except BlockingIOError:
+        pass
+    os.close(descriptor)
+    return None

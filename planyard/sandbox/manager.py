@@ -1,0 +1,136 @@
+"""The sandboxes of one plan, moved together."""
+
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from itertools import pairwise
+from pathlib import Path
+
+from planyard import processes
+from planyard.errors import BadSource, BusinessRuleViolation, Cancelled, PlanyardError, Stuck
+from planyard.events.values import Applied, Diff, Resource, SandboxRef
+from planyard.sandbox import disk, locks
+from planyard.sandbox.atomic import AtomicChange, new_attempt
+from planyard.sandbox.directory import DirectorySandbox
+from planyard.sandbox.git.worktree import GitSandbox
+from planyard.sandbox.journal import Journal
+from planyard.sandbox.parallel import each
+from planyard.sandbox.strategy import FROZEN, Sandbox, Site
+from planyard.sources import Strategy
+
+STRATEGIES: dict[Strategy, Callable[[Resource, Site], Sandbox]] = {
+    "git_worktree": GitSandbox,
+    "copy_on_write": DirectorySandbox,
+}
+
+# Longer waits would keep a worker from other plans.
+_CLAIM_SECONDS = 0.5
+
+
+class SandboxManager:
+    """The caller holds the plan's lock. Every method can be run again after a crash."""
+
+    def __init__(self, site: Site, resources: Sequence[Resource]) -> None:
+        self.site = site
+        self.sandboxes = [STRATEGIES[resource.strategy](resource, site) for resource in resources]
+
+    def refs(self) -> dict[str, SandboxRef]:
+        return {sandbox.name: sandbox.ref() for sandbox in self.sandboxes}
+
+    def create_all(self, journal: Journal) -> list[str]:
+        """Copy every source as it is between applies. Returns warnings."""
+        self.cleanup_all()
+        with self._claimed(journal, shared=True):
+            self.site.sandboxes.mkdir(parents=True)
+            for sandbox in self.sandboxes:
+                (sandbox.records / "attempts").mkdir(parents=True)
+            disk.flush([self.site.records, self.site.folder, self.site.folder.parent])
+            warnings = each(self.sandboxes, lambda sandbox: sandbox.create())
+        return [f"{name!r}: {warning}" for name in warnings for warning in warnings[name]]
+
+    def start_all(self) -> None:
+        each(self.sandboxes, lambda sandbox: sandbox.mark_start())
+        # Files that a power cut had emptied would pass for the plan's work.
+        disk.flush_file_system(self.site.folder)
+
+    def checkpoint_all(self, name: str) -> None:
+        each(self.sandboxes, lambda sandbox: sandbox.snapshot(name))
+
+    def rollback_all(self, journal: Journal, present: str, target: str | None) -> None:
+        """Save every sandbox as `present`, then restore all to `target`, or none."""
+        change = AtomicChange(
+            self.sandboxes,
+            journal,
+            prepare=lambda sandbox, attempt: sandbox.prepare_restore(attempt, present, target),
+            prepared=lambda sandbox, attempt: sandbox.prepared_restore(attempt),
+        )
+        try:
+            change.run()
+        except (Stuck, Cancelled):
+            raise
+        except PlanyardError as error:
+            raise PlanyardError.from_json(error.to_json() | {"code": BusinessRuleViolation.code}) from error
+
+    def commit_all(self, journal: Journal, message: str) -> dict[str, Applied]:
+        """Carry the plan's changes to every source, or to none."""
+        with self._claimed(journal, shared=False) as identities:
+            change = AtomicChange(
+                self.sandboxes,
+                journal,
+                prepare=lambda sandbox, attempt: sandbox.prepare_apply(attempt, message),
+                prepared=lambda sandbox, attempt: sandbox.prepared_apply(attempt),
+                identities=identities,
+            )
+            return change.run().applied
+
+    def diff_all(self, *, patch: bool) -> dict[str, Diff]:
+        return each(self.sandboxes, lambda sandbox: sandbox.diff(new_attempt(sandbox, "diff"), patch=patch))
+
+    def are_whole(self) -> bool:
+        """False before the sandboxes are made, and once their removal has begun."""
+        return self.site.folder.exists() and not self._removal_marker.exists()
+
+    def changed_since_apply(self) -> list[str]:
+        """The sandboxes that hold work newer than what was applied."""
+        changed = each(self.sandboxes, lambda sandbox: sandbox.has_work_since(FROZEN))
+        return [name for name in changed if changed[name]]
+
+    def stop_commands(self) -> None:
+        processes.stop(self.site.home.commands(self.site.plan))
+
+    def cleanup_all(self) -> None:
+        """Remove every trace of the plan from this host and from its sources."""
+        if self.site.folder.exists():
+            self.stop_commands()
+            # Empty, so that it can be made on a full disk. From here on, missing files are not the plan's work.
+            self._removal_marker.touch()
+            each(self.sandboxes, lambda sandbox: sandbox.clean_up())
+            disk.remove(self.site.sandboxes)
+            disk.remove(self.site.folder)
+            disk.flush([self.site.folder.parent])
+        self._removal_marker.unlink(missing_ok=True)
+
+    @property
+    def _removal_marker(self) -> Path:
+        return self.site.home.plans / f".{self.site.plan}.removing"
+
+    @contextmanager
+    def _claimed(self, journal: Journal, *, shared: bool) -> Iterator[list[str]]:
+        identities = sorted(each(self.sandboxes, lambda sandbox: sandbox.identity).values())
+        if twice := [one for one, other in pairwise(identities) if one == other]:
+            raise BadSource(f"two of its resources are both {twice[0]}", hint="use a plan for each")
+        deadline = time.monotonic() + _CLAIM_SECONDS
+        while True:
+            with ExitStack() as held:
+                try:
+                    for identity in identities:
+                        lock = locks.named(self.site.home.locks, identity)
+                        held.enter_context(locks.hold(lock, shared=shared, patience=deadline - time.monotonic()))
+                    journal.check_unclaimed(identities)
+                except locks.Busy:
+                    if time.monotonic() >= deadline:
+                        raise
+                else:
+                    yield identities
+                    return
+            time.sleep(0.005)

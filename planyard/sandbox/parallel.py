@@ -1,0 +1,72 @@
+"""Running one step on several sandboxes at once, and naming the one that fails."""
+
+import contextvars
+import errno
+import os
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
+
+import structlog
+
+from planyard.errors import Conflict, LimitExceeded, PlanyardError, readable
+from planyard.sandbox import conflicts
+from planyard.sandbox.strategy import Sandbox
+
+T = TypeVar("T")
+log = structlog.get_logger(__name__)
+
+_HINTS = {
+    errno.ENOSPC: "free some space on that disk, and try again",
+    errno.EDQUOT: "free some space on that disk, and try again",
+}
+
+
+def try_each(sandboxes: Sequence[Sandbox], step: Callable[[Sandbox], T]) -> tuple[dict[str, T], list[PlanyardError]]:
+    """Waits for all. Returns the results by name, and the errors."""
+    with ThreadPoolExecutor(max_workers=8) as pool:
+        futures = [pool.submit(contextvars.copy_context().run, step, sandbox) for sandbox in sandboxes]
+    results, errors = {}, []
+    for sandbox, future in zip(sandboxes, futures, strict=True):
+        if error := future.exception():
+            errors.append(explain(error, sandbox.name))
+        else:
+            results[sandbox.name] = future.result()
+    return results, errors
+
+
+def each(sandboxes: Sequence[Sandbox], step: Callable[[Sandbox], T]) -> dict[str, T]:
+    """Raises the first error, or the conflicts of all."""
+    results, errors = try_each(sandboxes, step)
+    clashes = [error for error in errors if isinstance(error, Conflict)]
+    if errors:
+        raise conflicts.combine(clashes) if clashes else errors[0]
+    return results
+
+
+def explain(error: BaseException, resource: str | None = None) -> PlanyardError:
+    """Any error as one for users."""
+    if isinstance(error, PlanyardError):
+        explained = error
+    elif isinstance(error, OSError):
+        explained = _from_system(error)
+    else:
+        log.error("unexpected error", resource=resource, exc_info=error)
+        explained = PlanyardError(
+            f"unexpected {type(error).__name__}: {error}", hint="the worker's log has the details"
+        )
+    if resource and not explained.resource:
+        explained.resource = resource
+        explained.message = f"{resource!r}: {explained.message}"
+    return explained
+
+
+def _from_system(error: OSError) -> PlanyardError:
+    path = readable(os.fsencode(error.filename)) if isinstance(error.filename, str | bytes | os.PathLike) else ""
+    if error.errno == errno.ENAMETOOLONG:
+        return LimitExceeded(
+            f"the path {path[:200]}… is longer than the system allows", hint="flatten, remove or `exclude` that folder"
+        )
+    cause = (error.strerror or str(error)).lower()
+    hint = _HINTS.get(error.errno or 0, "remove the cause, and try again")
+    return PlanyardError(f"{path}: {cause}" if path else cause, hint=hint)

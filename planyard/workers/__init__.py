@@ -1,0 +1,1 @@
+"""The processes that act: Celery workers under per-plan locks, the intake, and the sweeper."""

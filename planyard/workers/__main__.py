@@ -1,0 +1,5 @@
+"""`python -m planyard.workers`."""
+
+from planyard.workers.app import main
+
+main()

@@ -1,0 +1,61 @@
+"""The Celery worker."""
+
+from celery import Celery, signals
+
+from planyard import config, logs
+from planyard.errors import BadConfig, PlanyardError
+from planyard.home import Home
+from planyard.plans.broker import ASK, WAKE
+from planyard.plans.yard import Yard
+from planyard.sandbox.parallel import explain
+from planyard.workers import runner
+from planyard.workers.questions import QUESTIONS
+
+# In kilobytes. A child that a very large tree has swollen is replaced after its task.
+_MOST_MEMORY = 500_000
+
+
+def build(yard: Yard) -> Celery:
+    app = yard.broker.celery
+    app.conf.update(
+        worker_prefetch_multiplier=1,
+        # With late acknowledgement a busy child reserves nothing, so a cancel goes to the first that is free.
+        task_acks_late=True,
+        worker_max_memory_per_child=_MOST_MEMORY,
+        worker_redirect_stdouts=False,
+        broker_connection_retry_on_startup=True,
+        broker_connection_max_retries=None,
+    )
+
+    def wake(plan: str) -> None:
+        runner.wake(yard, plan)
+
+    def ask(reply: str, question: str, arguments: dict[str, object]) -> None:
+        def work() -> object:
+            try:
+                return QUESTIONS[question](yard, **arguments)
+            except PlanyardError:
+                raise
+            except Exception as error:
+                raise explain(error) from error
+
+        yard.broker.answer(reply, work)
+
+    app.task(name=WAKE)(wake)
+    app.task(name=ASK)(ask)
+    return app
+
+
+def main() -> None:
+    logs.configure()
+    signals.setup_logging.connect(lambda **_: None, weak=False)  # or Celery would replace the logging
+    yard = Yard(Home.locate())
+    yard.database.migrate()
+    # No connection may cross the fork into the pool's children.
+    yard.database.engine.dispose()
+    try:
+        workers = config.load(yard.home).yard.workers
+    except BadConfig:
+        workers = config.YardSettings().workers  # each request reports the config's fault
+    flags = ["--without-gossip", "--without-mingle", "--without-heartbeat", f"--concurrency={workers}"]
+    build(yard).worker_main(["--quiet", "worker", "--pool=prefork", *flags])

@@ -1,0 +1,47 @@
+"""From the stream `planyard:requests` into the log."""
+
+from typing import Any
+
+from pydantic import BaseModel, ValidationError
+
+from planyard.config import complaints
+from planyard.errors import BadRequest, LimitExceeded, PlanyardError
+from planyard.events.requests import LARGEST_REQUEST, Word
+from planyard.events.streams import FIELD
+from planyard.plans.submit import Submission, submit
+from planyard.plans.yard import Yard
+
+_HINT = f'put JSON with "id", "type" and "subject" in the field "{FIELD}"'
+
+
+class _Incoming(BaseModel):
+    id: Word
+    type: Word
+    subject: Word
+    data: Any = None
+
+
+def take_in(yard: Yard) -> None:
+    """Wait a moment for requests and submit them. An entry leaves the stream only once it is in the log."""
+    for entry, body in yard.streams.requests(seconds=2):
+        submit(yard, *_read(entry, body))
+        yard.streams.settle(entry)
+
+
+def _read(entry: str, body: bytes) -> tuple[Submission, PlanyardError | None]:
+    if len(body) > LARGEST_REQUEST:
+        limit = LimitExceeded(f"the request is larger than {LARGEST_REQUEST:,} bytes", hint="send a smaller one")
+        return Submission(entry, "", "", None), limit
+    try:
+        return Submission(**dict(_Incoming.model_validate_json(body))), None
+    except ValidationError as error:
+        fault = BadRequest(f"the request is malformed: {'; '.join(complaints(error))}", hint=_HINT)
+        return _salvage(entry, error), fault
+
+
+def _salvage(entry: str, error: ValidationError) -> Submission:
+    """With what can be read of its id, type and subject, so that its sender can find the rejection."""
+    given = next((fault["input"] for fault in error.errors() if fault["type"] == "missing"), {})
+    readable_fields = {name: value for name, value in given.items() if isinstance(value, str) and value.isprintable()}
+    request_id, kind, subject = (readable_fields.get(name, "")[:255] for name in ("id", "type", "subject"))
+    return Submission(request_id or entry, kind, subject, None)

@@ -1,0 +1,52 @@
+"""One worker at a time on a plan."""
+
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from redis import RedisError
+from redis.lock import Lock
+
+from planyard.plans.yard import Yard
+from planyard.sandbox import locks
+
+# A killed worker's plan is free again after this long.
+LIFE_SECONDS = 5
+
+
+def key(plan: str) -> str:
+    return f"planyard:lock:{plan}"
+
+
+def lock_file(yard: Yard, plan: str) -> Path:
+    return yard.home.locks / f"plan-{plan}"
+
+
+@contextmanager
+def holding(yard: Yard, plan: str, patience: float = 0) -> Iterator[None]:
+    """Take the plan's Redis lock, and its lock on this host, which does not expire under a paused holder. Raises Busy."""
+    lock = Lock(yard.broker.redis, key(plan), timeout=LIFE_SECONDS, sleep=0.02, thread_local=False)
+    if not lock.acquire(blocking=patience > 0, blocking_timeout=patience):
+        raise locks.Busy
+    released = threading.Event()
+    threading.Thread(target=_renew, args=(lock, released), daemon=True).start()
+    try:
+        with locks.hold(lock_file(yard, plan), patience=patience):
+            try:
+                yield
+            finally:
+                if not (yard.home.plans / plan).exists():
+                    lock_file(yard, plan).unlink()
+    finally:
+        released.set()
+        # It has expired or Redis is away; either way it is free, and an error here would hide the real one.
+        with suppress(RedisError):
+            lock.release()
+
+
+def _renew(lock: Lock, released: threading.Event) -> None:
+    while not released.wait(LIFE_SECONDS / 4):
+        # Work goes on without it, safely: the host's lock and the fencing number still hold.
+        with suppress(RedisError):
+            lock.reacquire()
