@@ -62,7 +62,7 @@ def environment(yard: TheYard, plan: ThePlan) -> dict[str, Any]:
 
 
 @router.get("/events")
-async def events(  # noqa: PLR0913, PLR0917
+async def events(
     yard: TheYard, bell: TheBell, plan: str | None = None, after: Position = 0, limit: Limit = 500, wait: Wait = 0
 ) -> Response:
     def subject() -> str | None:

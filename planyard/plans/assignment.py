@@ -70,7 +70,8 @@ class Assignment:
 
     def journal(self) -> dict[str, Any] | None:
         with self.database.reading() as connection:
-            return connection.scalar(select(journals.c.entry).where(journals.c.plan_id == self.plan.id))
+            row = connection.execute(select(journals).where(journals.c.plan_id == self.plan.id)).first()
+        return dict(row.entry) if row else None
 
     def open_journal(self, entry: dict[str, Any], identities: Collection[str]) -> None:
         """By the same compare-and-set as a cancel: until here the cancel wins, and from here it is refused."""
@@ -112,7 +113,7 @@ class Assignment:
 
 
 def take(database: Database, plan: str) -> Assignment | None:
-    """Take up the plan's oldest pending request, if it is due. The attempt is counted now, as it may kill the worker."""
+    """Take up the plan's oldest pending request, if due. The attempt is counted now, as it may kill the worker."""
     with database.writing() as connection:
         row = _oldest(connection, plan)
         if row is None or not (row.waiting or row.due_at <= now()):

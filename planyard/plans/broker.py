@@ -13,7 +13,7 @@ from redis import Redis, RedisError
 
 from planyard.errors import PlanyardError, Unavailable
 
-QUEUE = "planyard:work"
+QUEUE = "planyard.work"
 WAKE, ASK = "planyard.wake", "planyard.ask"
 # What Redis being away looks like, through either library.
 AWAY = (RedisError, OperationalError)
@@ -36,14 +36,14 @@ class Broker:
             task_default_queue=QUEUE,
             task_ignore_result=True,
             task_publish_retry=False,
-            broker_transport_options={"max_retries": 0, "priority_steps": [_URGENT, _ORDINARY], "sep": ":"},
+            broker_transport_options={"max_retries": 0, "priority_steps": [_URGENT, _ORDINARY], "sep": "#"},
         )
 
     def wake(self, plan: str, *, urgent: bool = False) -> None:
         self.celery.send_task(WAKE, args=[plan], priority=_URGENT if urgent else _ORDINARY)
 
     def backlog(self) -> int:
-        return sum(cast("int", self.redis.llen(queue)) for queue in (QUEUE, f"{QUEUE}:{_ORDINARY}"))
+        return sum(cast("int", self.redis.llen(queue)) for queue in (QUEUE, f"{QUEUE}#{_ORDINARY}"))
 
     def ask(self, question: str, seconds: float, **arguments: object) -> Any:  # noqa: ANN401 - JSON
         reply = f"planyard:reply:{uuid.uuid4()}"
@@ -62,4 +62,7 @@ class Broker:
             answer = {"result": work()}
         except PlanyardError as error:
             answer = {"error": error.to_json()}
-        self.redis.pipeline().rpush(reply, json.dumps(answer)).expire(reply, _REPLY_SECONDS).execute()
+        with self.redis.pipeline() as together:
+            together.rpush(reply, json.dumps(answer))
+            together.expire(reply, _REPLY_SECONDS)
+            together.execute()

@@ -26,7 +26,7 @@ def generated_id(request_id: str) -> str:
     return "p-" + base64.b32encode(hashlib.sha256(request_id.encode()).digest()).decode()[:8].lower()
 
 
-def accept(  # noqa: PLR0913
+def accept(
     connection: Connection,
     plan_id: str,
     request_id: str,

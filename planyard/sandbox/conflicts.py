@@ -6,7 +6,7 @@ from planyard.errors import CONFLICTS_LISTED, Conflict, readable
 
 _HINTS = {
     "uncommitted_in_source": "commit or stash the source's own edits to these paths, and apply again",
-    "changed_by_setup": "the plan's edit cannot be told apart from setup's; make it in a plan whose setup leaves that file alone",
+    "changed_by_setup": "setup changed these files too; edit them in a plan whose setup leaves them alone",
 }
 _USUAL_HINT = "the plan keeps its work; make the sandbox agree with the source at these paths, or redo it in a new plan"
 

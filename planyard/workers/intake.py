@@ -41,7 +41,7 @@ def _read(entry: str, body: bytes) -> tuple[Submission, PlanyardError | None]:
 
 def _salvage(entry: str, error: ValidationError) -> Submission:
     """With what can be read of its id, type and subject, so that its sender can find the rejection."""
-    given = next((fault["input"] for fault in error.errors() if fault["type"] == "missing"), {})
+    given: dict[str, Any] = next((fault["input"] for fault in error.errors() if fault["type"] == "missing"), {})
     readable_fields = {name: value for name, value in given.items() if isinstance(value, str) and value.isprintable()}
     request_id, kind, subject = (readable_fields.get(name, "")[:255] for name in ("id", "type", "subject"))
     return Submission(request_id or entry, kind, subject, None)

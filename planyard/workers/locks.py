@@ -25,7 +25,7 @@ def lock_file(yard: Yard, plan: str) -> Path:
 
 @contextmanager
 def holding(yard: Yard, plan: str, patience: float = 0) -> Iterator[None]:
-    """Take the plan's Redis lock, and its lock on this host, which does not expire under a paused holder. Raises Busy."""
+    """Take the plan's Redis lock, and one on this host that does not expire under a paused holder. Raises Busy."""
     lock = Lock(yard.broker.redis, key(plan), timeout=LIFE_SECONDS, sleep=0.02, thread_local=False)
     if not lock.acquire(blocking=patience > 0, blocking_timeout=patience):
         raise locks.Busy

@@ -34,7 +34,8 @@ class Survey:
         self.found: Tree = {}
         # What nobody asked to remove from folders that are to go, with its modes.
         self.strangers: dict[bytes, int] = {}
-        for path in sorted({b"", *wanted, *(above for path in wanted for above in ancestors(path))}):
+        folders = {above for path in wanted for above in ancestors(path)}
+        for path in sorted({b"", *wanted, *folders}):
             if path and not is_folder(self.found.get(parent(path))):
                 continue
             where = join(root, path)

@@ -4,7 +4,7 @@ import hashlib
 import os
 import stat
 from collections.abc import Callable, Iterator
-from typing import BinaryIO
+from io import FileIO
 
 import msgspec
 
@@ -66,14 +66,14 @@ def scan(
     return seen
 
 
-def open_file(path: bytes) -> BinaryIO:
+def open_file(path: bytes) -> FileIO:
     """Open a regular file, though it may have just become a symlink or a pipe."""
     return open(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb", buffering=0)
 
 
 def digest_of(path: bytes) -> bytes:
     with open_file(path) as file:
-        return hashlib.file_digest(file, "sha256").digest()  # type: ignore[arg-type]
+        return hashlib.file_digest(file, "sha256").digest()
 
 
 def node_of(path: bytes, mode: int, digest: Digester = digest_of) -> Node:

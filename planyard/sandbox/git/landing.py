@@ -86,24 +86,24 @@ class Landing:
 
     def undo(self) -> None:
         self._repository.clear_own_locks()
-        reversal = Landing(self._target, self._folder / f"{self._owner}-undo", self._owner)
-        if not reversal.is_prepared():
+        folder = self._folder / f"{self._owner}-undo"
+        if not (folder / "landing").exists():
             if not self._has_moved_the_ref():
                 self._abort()
                 return
-            self._prepare_reversal(reversal)
-        try:
-            reversal.commit()
-        except Exception:
-            if not reversal._has_moved_the_ref():
-                # It is prepared anew next time, from the branch as it is then.
-                reversal._abort()
-                (reversal._folder / "landing").unlink()
-            raise
+            self._prepare_reversal(folder)
+        Landing(self._target, folder, self._owner).commit_or_discard()
         self._unlock()
 
-    def is_prepared(self) -> bool:
-        return (self._folder / "landing").exists()
+    def commit_or_discard(self) -> None:
+        """If the ref cannot be moved, forget what was prepared: next time the branch may be elsewhere."""
+        try:
+            self.commit()
+        except Exception:
+            if not self._has_moved_the_ref():
+                self._abort()
+                (self._folder / "landing").unlink()
+            raise
 
     @cached_property
     def _intent(self) -> _Intent:
@@ -169,12 +169,12 @@ class Landing:
         for checkout, _ in self._intent.checkouts:
             checkout.unlock(self._owner)
 
-    def _prepare_reversal(self, reversal: "Landing") -> None:
+    def _prepare_reversal(self, folder: Path) -> None:
         """Back to the old commit; or, where someone has built on the new one, on to a commit that reverts it."""
         intent, target = self._intent, self._target
-        disk.remove(reversal._folder)
-        disk.make_folder(reversal._folder)
-        git = quarantine(self._repository.git, reversal._folder / "objects", self._repository.objects)
+        disk.remove(folder)
+        disk.make_folder(folder)
+        git = quarantine(self._repository.git, folder / "objects", self._repository.objects)
         tip, goal = str(self._repository.tip(target.ref)), intent.before
         if tip != intent.after:
             git = git.using(**merging.identity(target.source))
@@ -185,7 +185,7 @@ class Landing:
             )
             goal = merging.commit(git, tree, tip, message=message)
         moves = [move for _, rewrite in intent.checkouts for move in rewrite.moves]
-        reversal.prepare(
+        Landing(target, folder, self._owner).prepare(
             git, tip, goal, {join(move.path, path): node for move in moves for path, node in move.before.items()}
         )
 

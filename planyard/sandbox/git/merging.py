@@ -12,7 +12,7 @@ _IDENTITY = re.compile(r"(?P<NAME>.*) <(?P<EMAIL>.*)> \d+ [-+]\d+")
 
 def identity(source: Path | None = None) -> dict[str, str]:
     """The variables that name the author and committer: whom git would name in `source`, else planyard."""
-    variables = {}
+    variables: dict[str, str] = {}
     for role in ("AUTHOR", "COMMITTER"):
         found = None
         if source:

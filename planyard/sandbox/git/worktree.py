@@ -98,7 +98,7 @@ class GitSandbox(FileSandbox):
         tree, left_out = self._work(git, present)
         start, files = self.files.start, patched(self.files.start, present)
         changed = [
-            (path, old and start.get(path), new and files.get(path))
+            (path, start.get(path) if old else None, files.get(path) if new else None)
             for path, (old, new) in changes(git, "diff-tree", self._link.origin, tree).items()
         ]
         return Diff(changes=patches.describe(changed, self.store, patch=patch), **LeftOut.listing(left_out))
