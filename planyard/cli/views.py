@@ -41,10 +41,11 @@ def plan(found: Json) -> None:
     }
     terminal.table(["", ""], ([(name, "bold"), value] for name, value in facts.items() if value))
     terminal.out()
+    gone = found["cleanup"] == "done"
     terminal.table(
         ["RESOURCE", "STRATEGY", "SOURCE", "SANDBOX"],
         (
-            [name, each["strategy"] or "", _source(each), each["path"] or each["url"] or ""]
+            [name, each["strategy"] or "", _source(each), "removed" if gone else each["path"] or each["url"] or ""]
             for name, each in found["sandboxes"].items()
         ),
     )

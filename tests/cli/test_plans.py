@@ -16,6 +16,7 @@ def test_a_plan_is_opened_saved_rolled_back_and_applied_in_plain_words(cli):
         f"  to undo this: `planyard rollback {plan} c-2`",
     ]
     cli("rollback", plan, "good")
+    assert ["c-1", "good"] in [line.split()[:2] for line in cli("show", plan).out.splitlines()]
     before = cli.git(code, "rev-parse", "main")[:8]
     applied = cli("apply", plan[:-1], "-m", "Add the letter b").out
     assert applied.splitlines() == [
@@ -26,7 +27,7 @@ def test_a_plan_is_opened_saved_rolled_back_and_applied_in_plain_words(cli):
     assert cli.git(code, "log", "-1", "--format=%s") == "Add the letter b"
     assert cli("apply", plan).out.startswith(f"Plan {plan} was already applied.")
     shown = cli("show", plan).out
-    assert all(fact in shown for fact in ("applied", "Add b", "team=web", f"{code} (main)", "good", "1 added"))
+    assert all(fact in shown for fact in ("applied", "Add b", "team=web", f"{code} (main)", "1 added"))
 
 
 def test_with_several_plans_each_is_printed_and_the_highest_status_wins(cli):
