@@ -1,0 +1,23 @@
+"""Keeps the machine's own settings out of every test."""
+
+import os
+
+from hypothesis import HealthCheck, settings
+
+from planyard.local.redis_binary import find_or_install
+
+for name in [name for name in os.environ if name.startswith(("GIT_", "PLANYARD_")) and name != "GIT_SSL_CAINFO"]:
+    del os.environ[name]
+os.environ |= {
+    "GIT_CONFIG_GLOBAL": os.devnull,
+    "GIT_CONFIG_NOSYSTEM": "1",
+    "GIT_AUTHOR_NAME": "Test",
+    "GIT_AUTHOR_EMAIL": "test@example.com",
+    "GIT_COMMITTER_NAME": "Test",
+    "GIT_COMMITTER_EMAIL": "test@example.com",
+    "PATH": os.pathsep.join([os.environ["PATH"], str(find_or_install().parent)]),
+}
+os.umask(0o022)
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, suppress_health_check=HealthCheck)
+settings.load_profile("seeded")
