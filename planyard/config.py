@@ -23,10 +23,11 @@ from pydantic import (
 from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsConfigDict, SettingsError
 
 from planyard import durations, sources
-from planyard.errors import BadConfig, BadRequest
+from planyard.errors import BadConfig, BadRequest, BadSource
 from planyard.home import Home
 
 NAME_PATTERN = r"^[A-Za-z0-9_][A-Za-z0-9_-]{0,63}$"
+_NO_NUL = r"^[^\x00]*$"
 _LARGEST_FILE = 1 << 20
 
 
@@ -43,6 +44,10 @@ def _inside(pattern: str) -> str:
         raise ValueError(f"{pattern!r} does not name something inside the source")
     GitIgnoreSpec.from_lines([pattern])
     return pattern
+
+
+def _trimmed(value: object) -> object:
+    return value.strip() if isinstance(value, str) else value
 
 
 def _word(value: object) -> object:
@@ -99,12 +104,12 @@ class Limits(_Section):
 class ResourceSettings(_Section):
     """One `[resources.NAME]` table."""
 
-    source: str = Field(min_length=1, pattern=r"^[^\x00]*$")
+    source: Annotated[str, BeforeValidator(_trimmed)] = Field(min_length=1, pattern=_NO_NUL)
     strategy: Annotated[sources.Strategy | None, BeforeValidator(_word)] = None
-    branch: str | None = None
+    branch: str | None = Field(None, min_length=1, max_length=255, pattern=_NO_NUL)
     include: tuple[Pattern, ...] = ()
     exclude: tuple[Pattern, ...] = ()
-    setup: str | None = None
+    setup: str | None = Field(None, pattern=_NO_NUL)
     setup_timeout: Duration = timedelta(hours=1)
 
 
@@ -132,11 +137,13 @@ def load(home: Home) -> Config:
     try:
         config = Config.model_validate(_overridden(_read(path), EnvSettingsSource(_Environment)()))
         resources = {
-            name: settings.model_copy(update={"source": sources.canonical(settings.source.strip(), path.parent)})
+            name: settings.model_copy(update={"source": sources.canonical(settings.source, path.parent)})
             for name, settings in config.resources.items()
         }
     except ValidationError as error:
         raise BadConfig(f"{path}: {'; '.join(complaints(error))}", hint=hint) from error
+    except BadSource as error:
+        raise BadConfig(f"{path}: {error}", hint=hint) from error
     except UnicodeDecodeError as error:
         raise BadConfig(f"{path} is not UTF-8 text", hint="save it as UTF-8") from error
     except (OSError, ValueError, RuntimeError, SettingsError) as error:
@@ -161,7 +168,7 @@ def complaints(error: ValidationError) -> Iterator[str]:
 
 
 def _read(path: Path) -> dict[str, Any]:
-    if not path.exists() and not os.environ.get("PLANYARD_CONFIG"):
+    if not os.path.lexists(path) and not os.environ.get("PLANYARD_CONFIG"):
         return {}
     if path.stat().st_size > _LARGEST_FILE:
         raise ValueError("larger than 1 MiB, the limit for a config")

@@ -6,7 +6,7 @@ from datetime import timedelta
 from planyard.errors import BadRequest
 
 _SECONDS = {"w": 604_800, "d": 86_400, "h": 3_600, "m": 60, "s": 1}
-_NUMBER = r"\d{1,9}(?:\.\d{1,6})?"
+_NUMBER = r"\d{1,10}(?:\.\d{1,6})?"
 _PART = re.compile(rf"({_NUMBER})\s*([wdhms])\s*")
 _LONGEST = timedelta(days=36_500)
 
@@ -29,4 +29,4 @@ def spell(length: timedelta) -> str:
     """The shortest text that `parse` reads as `length`."""
     seconds = length.total_seconds()
     unit = next((unit for unit in "dhm" if seconds and seconds % _SECONDS[unit] == 0), "s")
-    return f"{seconds / _SECONDS[unit]:.15g}{unit}"
+    return f"{seconds / _SECONDS[unit]:.6f}".rstrip("0").removesuffix(".") + unit

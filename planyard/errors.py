@@ -15,7 +15,8 @@ class PlanyardError(Exception):
     exit_status: ClassVar[int] = 1
 
     def __init_subclass__(cls) -> None:
-        _BY_CODE.setdefault(cls.code, cls)
+        if "code" in vars(cls):  # a class that only inherits a code does not stand for it
+            _BY_CODE.setdefault(cls.code, cls)
 
     def __init__(
         self,
@@ -66,7 +67,10 @@ class PlanyardError(Exception):
 
 def readable(name: bytes | str) -> str:
     """Text that JSON can carry: a file name's bytes that are not UTF-8 become backslash escapes."""
-    raw = name.encode(errors="surrogateescape") if isinstance(name, str) else name
+    try:
+        raw = name.encode(errors="surrogateescape") if isinstance(name, str) else name
+    except UnicodeEncodeError:  # half a surrogate pair, which JSON can spell and no file name can
+        raw = str(name).encode(errors="backslashreplace")
     return raw.decode(errors="backslashreplace")
 
 

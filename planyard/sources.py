@@ -1,6 +1,7 @@
 """What a source's address stands for: its one spelling, its name, and the strategies that suit it."""
 
 import re
+import stat
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -25,7 +26,10 @@ def canonical(address: str, directory: Path) -> str:
     """The spelling that all addresses of one source share, whether or not it exists."""
     if _URL.match(address):
         return address
-    return str((directory / Path(address).expanduser()).resolve())
+    try:
+        return str((directory / Path(address).expanduser()).resolve())
+    except (OSError, RuntimeError, ValueError) as error:
+        raise BadSource(f"{address!r} leads nowhere: {error}", hint="check the path") from error
 
 
 def hide_password(address: str) -> str:
@@ -41,10 +45,18 @@ def examine(address: str) -> Source:
         )
     if readable(address) != address:
         raise BadSource(f"the path {address} is not valid UTF-8", hint="rename the folder")
-    path = Path(address)
-    if not path.exists():
-        raise BadSource(f"{path} does not exist", hint="name a folder, a git repository or a resource from the config")
-    if not path.is_dir():
+    try:
+        return _look_at(Path(address))
+    except (FileNotFoundError, NotADirectoryError):
+        hint = "name a folder, a git repository or a resource from the config"
+        raise BadSource(f"{address} does not exist", hint=hint) from None
+    except OSError as error:
+        raise BadSource(f"{address} cannot be read: {error.strerror}", hint="check the path") from error
+
+
+def _look_at(path: Path) -> Source:
+    address = str(path)
+    if not stat.S_ISDIR(path.stat().st_mode):
         raise BadSource(f"{path} is not a folder", hint=f"name the folder that holds it, {path.parent}")
     name = _name_from(path.name.removesuffix(".git") or path.parent.name)
     is_bare = (path / "HEAD").is_file() and (path / "objects").is_dir() and (path / "refs").is_dir()

@@ -17,7 +17,7 @@ from planyard.api import reading, requests
 from planyard.api.bell import Bell
 from planyard.api.context import Refusal, problem
 from planyard.errors import BadRequest, LimitExceeded, PlanyardError, Unavailable
-from planyard.events.requests import LARGEST_REQUEST
+from planyard.events.requests import LARGEST_REQUEST, Word
 from planyard.plans import collecting, records
 from planyard.plans.broker import AWAY
 from planyard.plans.yard import Yard
@@ -31,7 +31,7 @@ class _Clients:
 class _Collection(BaseModel):
     dry_run: bool = False
     all: bool = False
-    plans: list[str] = []
+    plans: list[Word] = []
 
 
 def build(yard: Yard, bell: Bell) -> FastAPI:

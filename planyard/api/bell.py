@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import sys
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -22,13 +23,15 @@ class Bell:
 
     def __init__(self, streams: Streams) -> None:
         self._streams = streams
-        self._position: str | None = None
+        self._position = sys.maxsize
         self._waiters: dict[asyncio.Event, tuple[str | None, asyncio.AbstractEventLoop]] = {}
 
     def listen(self) -> None:
         """Wait a moment for events, and wake whoever waits for them."""
-        self._position = self._position or f"{self._streams.top()}-0"
-        for self._position, body in self._streams.events(self._position, seconds=2):  # noqa: B020
+        # The top goes back when the stream is made anew.
+        self._position = min(self._position, self._streams.top())
+        for entry, body in self._streams.events(f"{self._position}-{sys.maxsize}", seconds=2):
+            self._position = int(entry.partition("-")[0])
             subject = json.loads(body).get("subject")
             for rung, (wanted, loop) in self._waiters.copy().items():
                 if wanted in {None, subject}:

@@ -4,10 +4,11 @@ from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, Body, Query
+from pydantic import Field
 from starlette.concurrency import run_in_threadpool
 
 from planyard.api.context import Refusal, RequestId, TheBell, ThePlan, TheYard
-from planyard.errors import AlreadyDone, BadRequest, CleanupIncomplete
+from planyard.errors import AlreadyDone, BadRequest, CleanupIncomplete, readable
 from planyard.events import requests
 from planyard.plans import opening, receipts
 from planyard.plans.receipts import Receipt
@@ -18,6 +19,7 @@ router = APIRouter(prefix="/v1")
 
 Data = Annotated[dict[str, Any], Body(default_factory=dict)]
 Wait = Annotated[float, Query(ge=0, le=60)]
+Sequence = Annotated[int, Field(ge=0, lt=1 << 63)]
 
 _VERBS: dict[str, type[requests.Request]] = {
     "checkpoints": requests.CheckpointRequested,
@@ -32,7 +34,7 @@ def open_plan(yard: TheYard, request_id: RequestId, data: Data) -> Receipt:
     plan, directory = data.pop("id", None), data.pop("directory", "/")
     if not isinstance(plan, str | None) or not isinstance(directory, str):
         raise BadRequest('"id" and "directory" are text')
-    plan = opening.generated_id(request_id) if plan is None else plan[:255]
+    plan = opening.generated_id(request_id) if plan is None else readable(plan)[:255]
     receipt = _submit(yard, Submission(request_id, requests.OpenRequested.event_type, plan, data, Path(directory)))
     if receipt.error and receipt.error.code == AlreadyDone.code and receipt.plan:
         if receipt.plan.state in {"applied", "cancelled"}:
@@ -60,7 +62,7 @@ def latest_request(yard: TheYard, plan: ThePlan) -> Receipt:
 
 @router.get("/requests/{request}")
 async def await_request(
-    yard: TheYard, bell: TheBell, request: int, wait: Wait = 0, until: Literal["done", "settled"] = "done"
+    yard: TheYard, bell: TheBell, request: Sequence, wait: Wait = 0, until: Literal["done", "settled"] = "done"
 ) -> Receipt:
     """Also returns while the plan waits for a person: when it is stuck, or cannot be cleaned up."""
 

@@ -37,6 +37,9 @@ class Streams:
         entries = [part for sequence, body in events for part in (f"{sequence}-0", body)]
         return bool(self._append(keys=[EVENTS], args=[f"{top}-0", EVENTS_KEPT, FIELD, *entries]))
 
+    def discard_events(self) -> None:
+        self._redis.delete(EVENTS)
+
     def events(self, after: str, seconds: float) -> list[tuple[str, bytes]]:
         """The events after an entry id; waits for one."""
         return self._read(EVENTS, after, seconds)

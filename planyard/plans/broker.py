@@ -43,7 +43,7 @@ class Broker:
         self.celery.send_task(WAKE, args=[plan], priority=_URGENT if urgent else _ORDINARY)
 
     def backlog(self) -> int:
-        return sum(cast("int", self.redis.llen(queue)) for queue in (QUEUE, f"{QUEUE}#{_ORDINARY}"))
+        return sum(self.redis.llen(queue) for queue in (QUEUE, f"{QUEUE}#{_ORDINARY}"))
 
     def ask(self, question: str, seconds: float, **arguments: object) -> Any:  # noqa: ANN401 - JSON
         reply = f"planyard:reply:{uuid.uuid4()}"

@@ -54,6 +54,10 @@ def mirror(database: Database, streams: Streams) -> None:
     while True:
         top = streams.top()
         with database.reading() as connection:
-            missing = read(connection, top or last(connection) - EVENTS_KEPT, _BATCH)
-        if not missing or (streams.append(top, missing) and len(missing) < _BATCH):
+            newest = last(connection)
+            missing = read(connection, top or newest - EVENTS_KEPT, _BATCH)
+        if top > newest:
+            # Someone else wrote to the stream, and Redis takes no id below its top.
+            streams.discard_events()
+        elif not missing or (streams.append(top, missing) and len(missing) < _BATCH):
             return

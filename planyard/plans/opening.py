@@ -6,7 +6,7 @@ import re
 import socket
 from pathlib import Path
 
-from sqlalchemy import Connection, delete, insert, update
+from sqlalchemy import Connection, delete, func, insert, select, update
 
 from planyard.config import Config
 from planyard.errors import AlreadyDone, BadRequest, LimitExceeded
@@ -49,6 +49,8 @@ def accept(
         if generated or _essence(earlier.resources) != _essence(chosen):
             raise BadRequest(f"there is already a plan {plan_id!r}, with other resources", hint="choose another id")
         raise AlreadyDone(f"there is already a plan {plan_id!r}, with these resources")
+    if not generated:
+        _check_case(connection, plan_id)
     if records.count_unfinished(connection) >= config.limits.open_plans:
         raise LimitExceeded(
             f"the yard has {config.limits.open_plans:,} unfinished plans, which is its limit",
@@ -65,7 +67,7 @@ def accept(
         "resources": [resource.model_dump(mode="json") for resource in chosen],
         "sandboxes": {name: ref.model_dump(mode="json") for name, ref in refs.items()},
         "error": None,
-        "ttl": (request.ttl or config.sandbox.ttl).total_seconds(),
+        "ttl": (config.sandbox.ttl if request.ttl is None else request.ttl).total_seconds(),
     }
     if earlier is None:
         times = dict.fromkeys(("created_at", "updated_at", "expires_at"), event.time)
@@ -79,6 +81,13 @@ def accept(
     for key, value in request.labels.items():
         connection.execute(insert(tables.labels), {"plan_id": plan_id, "key": key, "value": value})
     return enqueue(connection, event)
+
+
+def _check_case(connection: Connection, plan_id: str) -> None:
+    """Where the file system ignores case, two such plans would share one folder."""
+    alike = select(plans.c.id).where(func.lower(plans.c.id) == plan_id.lower(), plans.c.id != plan_id)
+    if twin := connection.scalar(alike):
+        raise BadRequest(f"{plan_id!r} differs from the plan {twin!r} only in case", hint="choose another id")
 
 
 def _essence(chosen: list[Resource]) -> set[tuple[str, str, str, str | None]]:

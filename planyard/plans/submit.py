@@ -3,8 +3,10 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+import structlog
 from pydantic import ValidationError
 from sqlalchemy import Connection, select, update
+from sqlalchemy.exc import DBAPIError
 
 from planyard import config
 from planyard.errors import AlreadyDone, BadRequest, LimitExceeded, PlanyardError, WrongState
@@ -16,6 +18,8 @@ from planyard.plans.records import Plan
 from planyard.plans.tables import now
 from planyard.plans.transitions import enqueue, happen
 from planyard.plans.yard import Yard
+
+logger = structlog.get_logger(__name__)
 
 
 @dataclass(frozen=True)
@@ -38,16 +42,23 @@ def submit(yard: Yard, submission: Submission, fault: PlanyardError | None = Non
             return int(earlier)
         try:
             with connection.begin_nested():
-                if fault:
-                    raise fault
-                sequence, accepted = _accept(connection, yard, submission), True
+                sequence, accepted = _accept(connection, yard, submission, fault), True
         except PlanyardError as error:
             sequence, accepted = _reject(connection, submission, error), False
+        except DBAPIError:
+            raise
+        except Exception as error:
+            # Raising would leave the request at the head of its stream, in the way of all later ones.
+            logger.exception("a request could not be examined", request=submission.id)
+            unexpected = PlanyardError(f"unexpected {type(error).__name__}", hint="the server's log has the details")
+            sequence, accepted = _reject(connection, submission, unexpected), False
     yard.announce(submission.subject if accepted else None, urgent=submission.type == requests.PlanCancelled.event_type)
     return sequence
 
 
-def _accept(connection: Connection, yard: Yard, submission: Submission) -> int:
+def _accept(connection: Connection, yard: Yard, submission: Submission, fault: PlanyardError | None) -> int:
+    if fault:
+        raise fault
     request = _parse(submission)
     settings = config.load(yard.home)
     if isinstance(request, requests.OpenRequested):

@@ -3,6 +3,7 @@
 from typing import Any
 
 from pydantic import BaseModel, ValidationError
+from pydantic_core import from_json
 
 from planyard.config import complaints
 from planyard.errors import BadRequest, LimitExceeded, PlanyardError
@@ -31,17 +32,21 @@ def take_in(yard: Yard) -> None:
 def _read(entry: str, body: bytes) -> tuple[Submission, PlanyardError | None]:
     if len(body) > LARGEST_REQUEST:
         limit = LimitExceeded(f"the request is larger than {LARGEST_REQUEST:,} bytes", hint="send a smaller one")
-        return Submission(entry, "", "", None), limit
+        return _salvage(entry, body), limit
     try:
         return Submission(**dict(_Incoming.model_validate_json(body))), None
     except ValidationError as error:
         fault = BadRequest(f"the request is malformed: {'; '.join(complaints(error))}", hint=_HINT)
-        return _salvage(entry, error), fault
+        return _salvage(entry, body), fault
 
 
-def _salvage(entry: str, error: ValidationError) -> Submission:
+def _salvage(entry: str, body: bytes) -> Submission:
     """With what can be read of its id, type and subject, so that its sender can find the rejection."""
-    given: dict[str, Any] = next((fault["input"] for fault in error.errors() if fault["type"] == "missing"), {})
+    try:
+        found = from_json(body[:LARGEST_REQUEST], allow_partial=True)
+    except ValueError:
+        found = None
+    given = found if isinstance(found, dict) else {}
     readable_fields = {name: value for name, value in given.items() if isinstance(value, str) and value.isprintable()}
     request_id, kind, subject = (readable_fields.get(name, "")[:255] for name in ("id", "type", "subject"))
     return Submission(request_id or entry, kind, subject, None)

@@ -44,12 +44,14 @@ def _attempt(yard: Yard, work: Assignment) -> bool:
     with structlog.contextvars.bound_contextvars(plan=work.plan.id, request=work.request_id):
         log.info("handling", type=work.request.event_type, attempt=work.attempts)
         try:
-            _handle(work, handling, _job(yard, work))
+            _handle(work, handling, *_job(yard, work))
         except Busy as busy:
             work.stand_back()
             yard.announce(busy.plan)
             return False
-        except (PlanyardError, OSError) as error:
+        except Superseded:
+            raise
+        except Exception as error:  # noqa: BLE001 - whatever it is, those who wait must hear of it
             log.warning("no outcome yet", error=str(error))
             _give_notice(work, handling, explain(error))
             yard.announce()
@@ -58,12 +60,16 @@ def _attempt(yard: Yard, work: Assignment) -> bool:
     return True
 
 
-def _handle(work: Assignment, handling: Handling, job: Job) -> None:
+def _handle(work: Assignment, handling: Handling, job: Job, fault: PlanyardError | None) -> None:
     if handling.failure is None:
+        if fault:
+            raise fault
         work.finish(handling.handler(job, work.request))
         return
     try:
         work.check_wanted()
+        if fault and not job.resumed:  # what a journal promises depends on no setting
+            raise fault
         if work.attempts > MOST_ATTEMPTS and not job.resumed:
             raise PlanyardError(f"{MOST_ATTEMPTS} attempts broke off", hint="the worker's log says why")  # noqa: TRY301
         work.finish(handling.handler(job, work.request))
@@ -78,8 +84,6 @@ def _handle(work: Assignment, handling: Handling, job: Job) -> None:
 def _give_notice(work: Assignment, handling: Handling, error: PlanyardError) -> None:
     if isinstance(error, Stuck) or (work.attempts > MOST_ATTEMPTS and work.journal()):
         work.notify(outcomes.PlanStuck(error=_about(work, "is stuck", error, code=Stuck.code)))
-    elif isinstance(error, BadConfig) and handling.failure and not handling.tidy:
-        work.finish(handling.failure(error=_about(work, handling.failed_to, error)))
     elif handling.failure is None or handling.tidy:
         work.notify(outcomes.CleanupFailed(error=_about(work, "is not cleaned up yet", error, CleanupIncomplete.code)))
 
@@ -89,18 +93,15 @@ def _about(work: Assignment, what: str, error: PlanyardError, code: str | None =
     return Error(**fields | {"message": f"plan {work.plan.id} {what}: {fields['message']}", "code": code or error.code})
 
 
-def _job(yard: Yard, work: Assignment) -> Job:
-    resumed = work.journal() is not None
+def _job(yard: Yard, work: Assignment) -> tuple[Job, BadConfig | None]:
+    """If the config is broken: a job with the default settings, and what is wrong."""
     try:
-        settings = config.load(yard.home)
-    except BadConfig:
-        if not resumed:
-            raise
-        settings = config.Config()  # what the journal promises depends on no setting
+        settings, fault = config.load(yard.home), None
+    except BadConfig as error:
+        settings, fault = config.Config(), error
     site = Site(yard.home, work.plan.id, settings.limits.plan_disk)
-    return Job(
-        work.plan, SandboxManager(site, work.plan.resources), SqlJournal(work), settings, work.check_wanted, resumed
-    )
+    sandboxes, resumed = SandboxManager(site, work.plan.resources), work.journal() is not None
+    return Job(work.plan, sandboxes, SqlJournal(work), settings, work.check_wanted, resumed), fault
 
 
 def _wake_those_waiting(yard: Yard) -> None:

@@ -1,0 +1,1 @@
+from tests.support.yard_fixtures import *  # noqa: F403

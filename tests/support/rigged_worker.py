@@ -1,0 +1,59 @@
+"""The real worker, with points at which a test can make it refuse, wait, fail or die.
+
+A point is a path that the file writer is about to swap, or `journal:PLAN`, `outcome:PLAN` or `cleanup:PLAN`.
+`RunningYard.rig` writes the rules. They are read at each point, so they can change while the worker runs.
+"""
+
+import errno
+import json
+import os
+import signal
+import time
+
+from planyard.home import Home
+from planyard.plans.assignment import Assignment
+from planyard.sandbox import disk
+from planyard.sandbox.manager import SandboxManager
+from planyard.workers.app import main
+
+HOME = Home.locate().path
+
+
+def action_at(point):
+    return json.loads((HOME / "rigging.json").read_text()).get(point)
+
+
+def reach(point):
+    if not (action := action_at(point)):
+        return
+    with (HOME / "reached").open("a") as reached:
+        reached.write(json.dumps([point, os.getpid()]) + "\n")
+    while action == "hold":
+        time.sleep(0.01)
+        action = action_at(point)
+    if action == "refuse":
+        raise PermissionError(errno.EPERM, os.strerror(errno.EPERM), point)
+    if action == "fail":
+        raise ZeroDivisionError("rigged")
+    if action == "die":
+        os.kill(os.getpid(), signal.SIGKILL)
+
+
+def guard(owner, name, points):
+    real = getattr(owner, name)
+
+    def guarded(*arguments, **options):
+        for point in points(*arguments):
+            reach(point)
+        return real(*arguments, **options)
+
+    setattr(owner, name, guarded)
+
+
+if __name__ == "__main__":
+    guard(disk, "exchange", lambda *paths: map(os.fsdecode, paths))
+    guard(disk, "rename_new", lambda *paths: map(os.fsdecode, paths))
+    guard(Assignment, "open_journal", lambda work, *_: [f"journal:{work.plan.id}"])
+    guard(Assignment, "finish", lambda work, *_: [f"outcome:{work.plan.id}"])
+    guard(SandboxManager, "cleanup_all", lambda manager: [f"cleanup:{manager.site.plan}"])
+    main()

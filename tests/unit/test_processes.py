@@ -1,0 +1,48 @@
+"""The register of a plan's commands."""
+
+import os
+import subprocess
+
+from planyard import processes
+
+
+def shell(register, script):
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    return subprocess.Popen(["sh", "-c", script], env=processes.environment(register, {}), **pipes)
+
+
+def test_a_command_counts_as_running_until_it_ends(tmp_path):
+    with shell(tmp_path, "read line") as command:
+        processes.enrol(tmp_path, command.pid)
+        assert [each.pid for each in processes.running(tmp_path)] == [command.pid]
+
+    assert processes.running(tmp_path) == []
+
+
+def test_a_process_that_reuses_an_enrolled_id_is_not_the_command(tmp_path):
+    (tmp_path / f"{os.getpid()}-1").touch()
+
+    assert processes.running(tmp_path) == []
+
+
+def test_stopping_ends_orphans_and_the_stubborn_but_no_other_plan_s_commands(tmp_path, monkeypatch):
+    monkeypatch.setattr(processes, "_GRACE_SECONDS", 0.2)
+    ours, theirs = tmp_path / "ours", tmp_path / "theirs"
+    with shell(ours, "trap '' TERM; (sleep 600 &); echo ready; read line") as command, shell(theirs, "cat") as other:
+        processes.enrol(ours, command.pid)
+        processes.enrol(theirs, other.pid)
+        command.stdout.readline()
+
+        processes.stop(ours)
+
+        # The pipe ends only when the orphan, which shares it, has gone too.
+        assert (command.stdout.read(), command.wait(), other.poll()) == (b"", -9, None)
+
+
+def test_a_command_inherits_nothing_that_points_at_another_repository_or_plan(tmp_path, monkeypatch):
+    for name in ("GIT_DIR", "PLANYARD_RESOURCE_OLD", "KEPT"):
+        monkeypatch.setenv(name, "1")
+
+    found = processes.environment(tmp_path, {"GIVEN": "1"})
+
+    assert {"GIT_DIR", "PLANYARD_RESOURCE_OLD", "KEPT", "GIVEN"} & found.keys() == {"KEPT", "GIVEN"}
