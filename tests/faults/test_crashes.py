@@ -4,7 +4,10 @@ import os
 import signal
 
 import psutil
+import pytest
 
+from planyard.client.transport import exchange
+from planyard.errors import Unavailable
 from planyard.workers import locks
 from tests.support.repos import git
 from tests.support.trees import tree, write
@@ -117,3 +120,17 @@ def test_the_worker_survives_redis_coming_back_empty_under_load(tmp_path, folder
         assert [len(yard.plan(plan)["checkpoints"]) for plan in plans] == [9] * 4
         assert yard.worker.status == "running"
         assert eventually(lambda: [event for _, event in yard.streamed()] == yard.events())
+
+
+def test_a_yard_starts_with_a_broken_config_and_says_when_redis_is_away(tmp_path, folder):
+    yard = RunningYard(tmp_path / "home")
+    yard.configure("[yard")
+    with yard:
+        assert yard.post("/v1/gc") == {"removed": [], "failed": []}
+        yard.configure("")
+        plan = yard.open(data=folder)
+        yard.worker.teardown()
+        yard.broker.kill()
+
+        with pytest.raises(Unavailable, match="Redis does not answer"):
+            exchange(yard.home.api_socket, f"/v1/plans/{plan['id']}/diff", timeout=60)

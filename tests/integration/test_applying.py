@@ -200,3 +200,13 @@ def test_the_diff_shows_what_an_apply_would_carry(yard, repo, folder):
     yard.do(plan, "cancel")
     with pytest.raises(Refused, match="is cancelled"):
         yard.get(f"/v1/plans/{plan['id']}/diff")
+
+
+def test_a_sandbox_that_cannot_be_searched_for_newer_work_is_kept(yard, folder):
+    plan = yard.open(data=folder)
+    yard.rig({f"newer:{plan['id']}": "refuse"})
+
+    ended = yard.do(plan, "apply")["plan"]
+
+    assert (ended["state"], ended["cleanup"], ended["retained_until"]) == ("applied", "retained", None)
+    assert tree(sandbox(plan, "data")) == tree(folder)
