@@ -41,7 +41,7 @@ class AtomicChange:
 
     def _begin(self) -> Entry:
         attempt = secrets.token_hex(6)
-        results = each(self.sandboxes, lambda sandbox: self.prepare(sandbox, new_attempt(sandbox, attempt)))
+        results = each(self.sandboxes, lambda sandbox: self.prepare(sandbox, _new_attempt(sandbox, attempt)))
         entry = Entry(attempt=attempt, applied={name: result for name, result in results.items() if result})
         self.journal.begin(entry, self.identities)
         return entry
@@ -85,7 +85,7 @@ class AtomicChange:
         return self.prepared(sandbox, sandbox.records / "attempts" / entry.attempt)
 
 
-def new_attempt(sandbox: Sandbox, name: str) -> Path:
+def _new_attempt(sandbox: Sandbox, name: str) -> Path:
     """An empty folder to prepare in. Only while no journal is open, as earlier attempts are dropped."""
     attempts = sandbox.records / "attempts"
     for earlier in attempts.iterdir():

@@ -10,7 +10,7 @@ from planyard import processes
 from planyard.errors import BadSource, BusinessRuleViolation, Cancelled, PlanyardError, Stuck
 from planyard.events.values import Applied, Diff, Resource, SandboxRef
 from planyard.sandbox import disk, locks
-from planyard.sandbox.atomic import AtomicChange, new_attempt
+from planyard.sandbox.atomic import AtomicChange
 from planyard.sandbox.directory import DirectorySandbox
 from planyard.sandbox.git.worktree import GitSandbox
 from planyard.sandbox.journal import Journal
@@ -84,7 +84,7 @@ class SandboxManager:
             return change.run().applied
 
     def diff_all(self, *, patch: bool) -> dict[str, Diff]:
-        return each(self.sandboxes, lambda sandbox: sandbox.diff(new_attempt(sandbox, "diff"), patch=patch))
+        return each(self.sandboxes, lambda sandbox: sandbox.diff(sandbox.scratch(), patch=patch))
 
     def are_whole(self) -> bool:
         """False before the sandboxes are made, and once their removal has begun."""

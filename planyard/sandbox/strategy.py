@@ -8,7 +8,7 @@ from typing import ClassVar, Protocol
 from planyard.errors import LimitExceeded, readable
 from planyard.events.values import Applied, Diff, Resource, SandboxRef
 from planyard.home import Home
-from planyard.sandbox import locks
+from planyard.sandbox import disk, locks
 
 # The snapshot that an apply takes and carries over.
 FROZEN = "frozen"
@@ -78,6 +78,13 @@ class Sandbox(ABC):
     def shelf(self) -> Path:
         """Where the plans on this source keep what they share."""
         return locks.named(self.site.home.bases, self.identity)
+
+    def scratch(self) -> Path:
+        """An empty folder for work that only looks. Not among the attempts, as an open journal may need those."""
+        folder = self.records / "scratch"
+        disk.remove(folder)
+        folder.mkdir()
+        return folder
 
     @abstractmethod
     def ref(self) -> SandboxRef: ...

@@ -21,6 +21,10 @@ class Patterns:
     def excluded(self, path: bytes, is_folder: bool = False) -> bool:  # noqa: FBT001, FBT002
         return self.excludes_any and self._exclude.match_file(os.fsdecode(path) + ("/" if is_folder else ""))
 
+    def withholds(self, path: bytes) -> bool:
+        """Whether a walk would miss this file: as in git, `!` brings nothing back from an excluded folder."""
+        return self.excluded(path) or any(self.excluded(above, is_folder=True) for above in ancestors(path))
+
     def included(self, path: bytes) -> bool:
         return bool(self._globs) and self._include.match_file(os.fsdecode(path))
 

@@ -65,7 +65,9 @@ class Store:
             draft = self.folder / "draft"
             stack.callback(draft.unlink, missing_ok=True)
             draft.unlink(missing_ok=True)
-            packer = _Packer(stack.enter_context(draft.open("xb")), self._places, shelved, self._quota)
+            # The start is shared between plans, and is no part of what the limit counts.
+            quota = None if shelf else self._quota
+            packer = _Packer(stack.enter_context(draft.open("xb")), self._places, shelved, quota)
             yield packer.keep
             for pack in packer.borrowed:
                 os.link(pack, self.folder / pack.name)
@@ -80,7 +82,7 @@ class Store:
 
 
 class _Packer:
-    def __init__(self, file: BinaryIO, held: _Places, shelved: _Places, quota: Quota) -> None:
+    def __init__(self, file: BinaryIO, held: _Places, shelved: _Places, quota: Quota | None) -> None:
         self.index: _Index = {}
         self.borrowed: set[Path] = set()
         self._file, self._held, self._shelved, self._quota = file, held, shelved, quota
@@ -96,7 +98,8 @@ class _Packer:
                 self.borrowed.add(self._shelved[digest][0])
                 return digest
             offset = self._file.tell()
-            self._quota(offset + size, path)
+            if self._quota:
+                self._quota(offset + size, path)
             if small is None:
                 digest = self._stream(source, size)
             else:

@@ -1,21 +1,17 @@
-"""Bringing a checkout of the target branch up to date, at the changed paths only."""
+"""The checkouts of the target branch: finding them, locking them and replacing their index."""
 
 import os
-import stat
 import time
 from pathlib import Path
 
 import msgspec
 
 from planyard.errors import PlanyardError, SourceMoved, WrongState
-from planyard.sandbox import conflicts, disk
-from planyard.sandbox.files.moves import Rewrite, Survey
-from planyard.sandbox.files.scan import look
-from planyard.sandbox.files.store import Store
-from planyard.sandbox.files.tree import TEMPORARY, Delta, Node, Tree, ancestors, is_file, is_folder, is_leaf
-from planyard.sandbox.git.index import Blob, Changed, Index, copy_index, is_submodule, set_entries
+from planyard.sandbox import disk
+from planyard.sandbox.files.tree import TEMPORARY, ancestors
+from planyard.sandbox.git.index import Changed, Index, copy_index, set_entries
 from planyard.sandbox.git.repository import Repository
-from planyard.sandbox.git.runner import Git, joined, split
+from planyard.sandbox.git.runner import Git, joined
 
 LOCK_SECONDS = 10
 
@@ -58,7 +54,7 @@ class Checkout(msgspec.Struct, frozen=True):
         """Write the new index beside the old. Raises SourceMoved if someone has staged one of the paths."""
         git = copy_index(self.git, Path(self.git_dir, "index"), self._scratch(owner, "index"))
         index = Index(git)
-        if staged := _staged(index, changed):
+        if staged := staged_in_the_way(index, changed):
             raise SourceMoved(f"{os.fsdecode(staged[0])} was staged in {self.root} during the apply")
         set_entries(git, {path: new for path, (_, new) in changed.items()}, id_length)
         if sparse := [path for path, (_, new) in changed.items() if new and path in index.sparse]:
@@ -102,63 +98,7 @@ def checkouts_of(repository: Repository, ref: str, source: Path, but: Path) -> l
     return found
 
 
-class CheckoutPlanner(msgspec.Struct):
-    """Works out a checkout's new files. `git` sees the new objects; `scratch` is an empty folder."""
-
-    git: Git
-    scratch: Path
-    store: Store
-    resource: str
-
-    def rewrite(self, changed: Changed, earlier: Tree) -> Rewrite:
-        """Raises Conflict where the checkout has work of its own. `earlier` lends its modes to what comes back."""
-        root = os.fsencode(self.git.folder)
-        index = Index(self.git)
-        clashes = set(_staged(index, changed))
-        changed = {
-            path: change
-            for path, change in changed.items()
-            if path not in index.sparse or os.path.lexists(os.path.join(root, path))
-        }
-        with self.store.adding() as keep:
-            fresh = look(self._written({path: new for path, (_, new) in changed.items() if new}), keep)
-            paths = {*changed, *(above for path in changed for above in ancestors(path))}
-            wanted: Delta = {path: fresh.get(path) for path in paths}
-            survey = Survey(root, wanted, keep)
-
-        tracked: dict[bytes, Blob] = {}
-        for path, node in wanted.items():
-            found, (old, new) = survey.found.get(path), changed.get(path, (None, None))
-            if old and is_leaf(found):
-                tracked[path] = old
-            elif is_leaf(found) or (old and new and not is_submodule(old)):
-                clashes.add(path)
-            wanted[path] = _with_local_mode(node, found or earlier.get(path))
-        rewrite, blocked = survey.rewrite(wanted)
-        clashes |= {*blocked, *self._edited(tracked)}
-        conflicts.refuse(self.resource, dict.fromkeys(clashes, "uncommitted_in_source"))
-        return rewrite
-
-    def _written(self, blobs: dict[bytes, Blob]) -> bytes:
-        """A folder with the blobs in it, converted as this checkout would convert them."""
-        if blobs:
-            self._holding(blobs, "new")("checkout-index", "--all", f"--prefix={self.scratch}/files/")
-        return os.fsencode(self.scratch / "files")
-
-    def _edited(self, blobs: dict[bytes, Blob]) -> list[bytes]:
-        if not blobs:
-            return []
-        git = self._holding(blobs, "old")
-        git.attempt("update-index", "-q", "--refresh")
-        return split(git("diff-files", "--name-only", "-z"))
-
-    def _holding(self, blobs: dict[bytes, Blob], name: str) -> Git:
-        git = self.git.using(GIT_INDEX_FILE=self.scratch / name)
-        set_entries(git, blobs, id_length=0)
-        return git
-
-
-def _staged(index: Index, changed: Changed) -> list[bytes]:
+def staged_in_the_way(index: Index, changed: Changed) -> list[bytes]:
     """The paths at which the index holds something of the owner's that the change would overwrite."""
     added = {path for path, (old, new) in changed.items() if new and not old}
     in_the_way = {above for path in added for above in ancestors(path) if above in index.entries}
@@ -171,14 +111,3 @@ def _staged(index: Index, changed: Changed) -> list[bytes]:
         path for path, both in changed.items() if path in index.unmerged or index.entries.get(path) not in both
     ]
     return differing + [path for path in in_the_way if path in added or path not in changed]
-
-
-def _with_local_mode(node: Node | None, local: Node | None) -> Node | None:
-    """Git knows only the executable bit; the rest of a mode is the owner's choice."""
-    if node is None or local is None:
-        return node
-    if is_folder(node) and is_folder(local):
-        return local
-    if is_file(node) and is_file(local) and not (node.mode ^ local.mode) & stat.S_IXUSR:
-        return Node(local.mode, node.data)
-    return node

@@ -1,5 +1,6 @@
 """Moving the target branch, with its checkouts, from one commit to another; and taking that back."""
 
+import stat
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -10,13 +11,17 @@ from planyard.errors import SourceMoved
 from planyard.sandbox import disk
 from planyard.sandbox.files.moves import Rewrite
 from planyard.sandbox.files.store import Store
-from planyard.sandbox.files.tree import Tree, join
+from planyard.sandbox.files.tree import Node, Tree, ancestors, join
 from planyard.sandbox.files.writer import Writer
 from planyard.sandbox.git import merging
-from planyard.sandbox.git.checkout import Checkout, CheckoutPlanner, checkouts_of
+from planyard.sandbox.git.checkout import Checkout, checkouts_of
 from planyard.sandbox.git.index import Changed, changes, quarantine
+from planyard.sandbox.git.planning import CheckoutPlanner
 from planyard.sandbox.git.repository import Repository, is_ancestor
 from planyard.sandbox.git.runner import DURABLY, Git, GitFailed
+
+# A folder that is still there keeps its own mode.
+_FOLDER = Node(stat.S_IFDIR | 0o755)
 
 
 @dataclass(frozen=True)
@@ -88,7 +93,7 @@ class Landing:
         self._repository.clear_own_locks()
         folder = self._folder / f"{self._owner}-undo"
         if not (folder / "landing").exists():
-            if not self._has_moved_the_ref():
+            if not self._has_moved_the_ref() and not self._was_rewritten():
                 self._abort()
                 return
             self._prepare_reversal(folder)
@@ -123,9 +128,13 @@ class Landing:
             self._repository.git, self._intent.after, str(tip)
         )
 
+    def _was_rewritten(self) -> bool:
+        """Whether someone has amended or rebased what landed, which leaves its changes on the branch."""
+        tip = self._repository.tip(self._target.ref)
+        return (self._folder / "landed").exists() and tip not in {None, self._intent.before}
+
     def _move(self) -> None:
         intent, ref = self._intent, self._target.ref
-        self._import_objects()
         for checkout, _ in intent.checkouts:
             checkout.lock(self._owner)
         if self._repository.tip(ref) != intent.before:
@@ -134,6 +143,8 @@ class Landing:
             raise self._moved()
         for writer in self._writers():
             writer.commit()
+        # As late as can be: what enters the object store stays there, even if the apply is then refused.
+        self._import_objects()
         self._draft_indexes()
         disk.write(self._folder / "moving", b"")
         try:
@@ -185,9 +196,9 @@ class Landing:
             )
             goal = merging.commit(git, tree, tip, message=message)
         moves = [move for _, rewrite in intent.checkouts for move in rewrite.moves]
-        Landing(target, folder, self._owner).prepare(
-            git, tip, goal, {join(move.path, path): node for move in moves for path, node in move.before.items()}
-        )
+        earlier = {above: _FOLDER for move in moves for above in ancestors(move.path)}
+        earlier |= {join(move.path, path): node for move in moves for path, node in move.before.items()}
+        Landing(target, folder, self._owner).prepare(git, tip, goal, earlier)
 
     def _moved(self) -> SourceMoved:
         return SourceMoved(f"{self._target.ref} keeps moving", hint="apply again when it is quieter")

@@ -2,10 +2,12 @@
 
 from dataclasses import dataclass
 
+from planyard.errors import Unsupported
 from planyard.sandbox.files.patterns import Patterns
 from planyard.sandbox.git import merging
 from planyard.sandbox.git.repository import is_ancestor, resolve
 from planyard.sandbox.git.runner import Git, split
+from planyard.sandbox.git.state import GitState
 
 
 @dataclass(frozen=True)
@@ -34,6 +36,17 @@ def propose(git: Git, work: Work, tip: str, message: str, resource: str) -> str:
     return merging.commit(git, merging.merge(git, tip, finished, resource), tip, finished, message=message)
 
 
+def refuse_stranded_commits(git: Git, state: GitState, own_ref: str, *landing: str) -> None:
+    """Clean-up deletes the plan's branch, and with it any commit that neither HEAD nor `landing` holds."""
+    kept = filter(None, (state.head, *landing))
+    if state.branch and not any(is_ancestor(git, state.branch, commit) for commit in kept):
+        name = own_ref.removeprefix("refs/heads/")
+        raise Unsupported(
+            f"the branch {name} has commits that the sandbox's HEAD lacks, which would be lost",
+            hint=f"in the sandbox, switch back to it or merge it; or give them up with `git branch -D {name}`",
+        )
+
+
 def commits_withheld_files(git: Git, work: Work, patterns: Patterns) -> bool:
     """Whether the agent's own commits hold files that are never applied, so that they cannot land as they are."""
     if work.head in {None, work.origin}:
@@ -47,7 +60,7 @@ def commits_withheld_files(git: Git, work: Work, patterns: Patterns) -> bool:
         "--no-show-signature",
         f"{work.origin}..{work.head}",
     )
-    if any(patterns.excluded(path) for path in split(git(*history))):
+    if any(patterns.withholds(path) for path in split(git(*history))):
         return True
     return any(patterns.included(path) for path in split(git(*history, "--diff-filter=A")))
 

@@ -32,13 +32,13 @@ def stage(git: Git, origin: str, files: Tree, changed: Collection[bytes], patter
     present, left_out = [], set()
     for path in {*changed, *staged} - {b"", b".git"}:
         at_origin = staged[path][0] if path in staged else index.entries.get(path)
-        if patterns.excluded(path) or (at_origin is None and patterns.included(path)):
+        if patterns.withholds(path) or (at_origin is None and patterns.included(path)):
             entries |= {path: at_origin} if path in staged else {}
             left_out.add(path)
         elif path in submodules and not is_submodule(at_origin):
             raise _nested(path)
         elif submodules and not submodules.isdisjoint(ancestors(path)):
-            continue
+            left_out.add(path)
         elif is_leaf(files.get(path)):
             present.append(path)
         elif path in index.entries and path not in index.sparse and not (path in submodules and path in files):

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import msgspec
 
+from planyard.errors import SourceMoved
 from planyard.sandbox import disk
 from planyard.sandbox.files.tree import Delta
 from planyard.sandbox.files.writer import Writer
@@ -99,9 +100,18 @@ class Restoration:
     def commit(self) -> None:
         for writer in self.writers:
             writer.commit()
+        if self._has_newer_commit():
+            raise SourceMoved("commits keep being made in the sandbox", hint="stop the writer, and try again")
         self.worktree.restore(self.target)
 
     def undo(self) -> None:
         for writer in reversed(self.writers):
             writer.undo()
-        self.worktree.restore(self.present)
+        if not self._has_newer_commit():
+            self.worktree.restore(self.present)
+
+    def _has_newer_commit(self) -> bool:
+        """One made since the present was saved is in no checkpoint, so moving HEAD or the branch would lose it."""
+        now = self.worktree.read({})
+        known = {commit for state in (self.present, self.target) for commit in (state.head, state.branch)}
+        return not {now.head, now.branch} <= known | {None}

@@ -6,31 +6,23 @@ from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
-from planyard.errors import PlanyardError, Unsupported
+from planyard.errors import Conflict, PlanyardError, Unsupported
 from planyard.events.values import Applied, Diff, LeftOut, SandboxRef
 from planyard.sandbox import disk
 from planyard.sandbox.files import patches
 from planyard.sandbox.files.copying import copy
 from planyard.sandbox.files.sandbox import FileSandbox, restoring
 from planyard.sandbox.files.snapshots import Snapshots
-from planyard.sandbox.files.tree import Delta, ancestors, difference, is_folder, kind_of_change, parent, patched
+from planyard.sandbox.files.tree import Delta, ancestors, is_folder, kind_of_change, parent, patched
 from planyard.sandbox.git import linking, merging
-from planyard.sandbox.git.index import changes, copy_index, quarantine, set_entries
+from planyard.sandbox.git.harvest import Harvest
+from planyard.sandbox.git.index import changes
 from planyard.sandbox.git.landing import Landing, Target
-from planyard.sandbox.git.proposal import Work, commits_withheld_files, propose
+from planyard.sandbox.git.proposal import Work, commits_withheld_files, propose, refuse_stranded_commits
 from planyard.sandbox.git.repository import Repository
 from planyard.sandbox.git.runner import Git
-from planyard.sandbox.git.staging import Staged, stage
 from planyard.sandbox.git.state import GitState, Restoration, Worktree, not_saved
 from planyard.sandbox.strategy import FROZEN, Change
-
-_UNFINISHED = {
-    "MERGE_HEAD": "merge",
-    "rebase-merge": "rebase",
-    "rebase-apply": "rebase",
-    "CHERRY_PICK_HEAD": "cherry-pick",
-    "REVERT_HEAD": "revert",
-}
 
 
 class GitSandbox(FileSandbox):
@@ -62,8 +54,7 @@ class GitSandbox(FileSandbox):
         self._git_files.mark_start(shelf=None)
         self._save_state("start", {})
         if self.files.before_setup:
-            git = self._scratch_git(self.records / "start")
-            disk.write(self.records / "start.tree", self._stage(git, {}).tree.encode())
+            self._harvest.mark_start()
         disk.flush([*self._worktree.git_dir.glob("index"), self._worktree.git_dir, self._worktree.git_dir.parent])
 
     def snapshot(self, name: str) -> None:
@@ -73,15 +64,20 @@ class GitSandbox(FileSandbox):
     def has_work_since(self, name: str) -> bool:
         if not self.path.exists() or not self._worktree.git_dir.exists():
             return super().has_work_since(name)
-        if self._worktree.read({}).head != self._state(name).head:
+        now, then = self._worktree.read({}), self._state(name)
+        if (now.head, now.branch) != (then.head, then.branch):
             return True
-        then, now = self.saved(name), self.files.present()
-        newer = {path for path in then.keys() | now.keys() if then.get(path, 0) != now.get(path, 0)}
-        if not newer:
+        present = self.files.present()
+        if present == self.saved(name):
             return False
-        # What git ignores would not have landed either.
-        staged = self._stage(self._scratch_git(self.records / "attempts" / "newer"), now)
-        return any(path not in staged.left_out and not is_folder(now.get(path)) for path in newer)
+        if name != FROZEN:
+            return True
+        # Compared as trees, since what git ignores would not have landed either.
+        try:
+            tree, _ = self._harvest.work(self._harvest.git(self.scratch()), present)
+        except (Unsupported, Conflict):
+            return True
+        return tree != self._frozen_tree_file.read_text()
 
     def prepare_restore(self, attempt: Path, present: str, target: str | None) -> None:
         super().prepare_restore(attempt, present, target)
@@ -94,8 +90,8 @@ class GitSandbox(FileSandbox):
         return Restoration(self._worktree, writers, *disk.load(attempt / "states", tuple[GitState, GitState]))
 
     def diff(self, attempt: Path, *, patch: bool) -> Diff:
-        git, present = self._scratch_git(attempt), self.files.present()
-        tree, left_out = self._work(git, present)
+        git, present = self._harvest.git(attempt), self.files.present()
+        tree, left_out = self._harvest.work(git, present)
         start, files = self.files.start, patched(self.files.start, present)
         changed = [
             (path, start.get(path) if old else None, files.get(path) if new else None)
@@ -105,14 +101,13 @@ class GitSandbox(FileSandbox):
 
     def prepare_apply(self, attempt: Path, message: str) -> Applied:
         link, target = self._link, self._target
-        for marker, what in _UNFINISHED.items():
-            if (self._worktree.git_dir / marker).exists():
-                raise Unsupported(f"a {what} is unfinished in the sandbox", hint=f"finish or abort the {what}")
+        self._harvest.refuse_unfinished()
         super().snapshot(FROZEN)
         state = self._worktree.read({})
         disk.save(self.records / f"{FROZEN}.git", state)
-        git = self._scratch_git(attempt).using(**merging.identity(self._source))
-        tree, left_out = self._work(git, self.saved(FROZEN))
+        git = self._harvest.git(attempt).using(**merging.identity(self._source))
+        tree, left_out = self._harvest.work(git, self.saved(FROZEN))
+        disk.write(self._frozen_tree_file, tree.encode())
         work = Work(link.origin, state.head, tree)
         if (self.resource.include or self.resource.exclude) and commits_withheld_files(git, work, self.patterns):
             work = replace(work, head=None)
@@ -123,6 +118,7 @@ class GitSandbox(FileSandbox):
                 f"the branch {link.branch!r} no longer exists",
                 hint=f"make it again (git branch {link.branch} {link.origin[:12]}), and apply again",
             )
+        refuse_stranded_commits(git, state, self._own_ref, link.origin, tip)
         after = propose(git, work, tip, f"{message.rstrip()}\n\nPlanyard-Plan: {self.site.plan}\n", self.name)
         counts = Counter(kind_of_change(*both) for both in Landing(target, attempt).prepare(git, tip, after).values())
         moved = {"branch": link.branch, "before": tip, "after": after}
@@ -175,6 +171,14 @@ class GitSandbox(FileSandbox):
         return Snapshots(self._worktree.git_dir, self.records / "git", self.store, not_saved)
 
     @property
+    def _harvest(self) -> Harvest:
+        return Harvest(self._worktree, self._link.origin, self.files, self.patterns, self.records, self.name)
+
+    @property
+    def _frozen_tree_file(self) -> Path:
+        return self.records / f"{FROZEN}.tree"
+
+    @property
     def _target(self) -> Target:
         ref = f"refs/heads/{self._link.branch}"
         return Target(self._worktree.repository, ref, self._source, self.path, self.store, self.site.plan, self.name)
@@ -201,36 +205,3 @@ class GitSandbox(FileSandbox):
         if not (self._source / ".git").exists() or not Git(self._source)("status", "--porcelain", "-z"):
             return []
         return [f"{self._source} has uncommitted changes, which the sandbox does not have"]
-
-    def _scratch_git(self, folder: Path) -> Git:
-        """Git in the sandbox, with an index and an object store that can be thrown away."""
-        disk.remove(folder / "objects")
-        stores = [self._worktree.repository.objects]
-        if (self.records / "start.tree").exists():
-            stores.append(self.records / "start" / "objects")
-        git = quarantine(self._worktree.git, folder / "objects", *stores).using(**merging.identity())
-        if not (self._worktree.git_dir / "index").exists():
-            git.using(GIT_INDEX_FILE=folder / "index")("read-tree", self._link.origin)
-            return git.using(GIT_INDEX_FILE=folder / "index")
-        return copy_index(git, self._worktree.git_dir / "index", folder / "index")
-
-    def _stage(self, git: Git, present: Delta) -> Staged:
-        files = patched(self.files.start, present)
-        return stage(git, self._link.origin, files, difference(self.files.origin, files), self.patterns)
-
-    def _work(self, git: Git, present: Delta) -> tuple[str, list[bytes]]:
-        """The origin's tree with the plan's changes, but not setup's; and the changes that it lacks."""
-        staged, origin = self._stage(git, present), self._link.origin
-        left_out = [path + b"/" * is_folder(node) for path, node in present.items() if node and path in staged.left_out]
-        if not (self.records / "start.tree").exists():
-            return staged.tree, left_out
-        start = (self.records / "start.tree").read_text()
-        by_setup = changes(git, "diff-tree", origin, start)
-        if not by_setup:
-            return staged.tree, left_out
-        # A file that setup made and the plan changed is the plan's, whole.
-        adopted = [path for path, (old, new) in by_setup.items() if present.get(path) and None in (old, new)]
-        git("read-tree", start)
-        set_entries(git, {path: by_setup[path][0] for path in adopted}, len(origin))
-        sides = (f"{origin}^{{tree}}", staged.tree)
-        return merging.merge_trees(git, git.text("write-tree"), sides, self.name, "changed_by_setup"), left_out

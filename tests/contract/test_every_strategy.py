@@ -1,0 +1,195 @@
+"""What holds for any resource, whether or not it is made of files."""
+
+import pytest
+
+from planyard.errors import BusinessRuleViolation, Conflict, PlanyardError
+from planyard.sandbox import shelves
+from tests.contract.subjects import SUBJECTS
+from tests.support.plans import Killed, Plan, conflicts, die
+
+pytestmark = pytest.mark.parametrize("kind", SUBJECTS, ids=lambda kind: kind.strategy)
+
+START = {"a": "1", "b": "2", "c": "3"}
+EDITS = {"a": "edited", "b": None, "d": "new"}
+EDITED = {"a": "edited", "c": "3", "d": "new"}
+
+
+@pytest.fixture
+def plan(opened):
+    return opened(START)
+
+
+@pytest.fixture
+def pair(kind, tmp_path):
+    """An edited plan on two resources."""
+    subjects = [kind(tmp_path, "first"), kind(tmp_path, "second")]
+    plan = Plan(tmp_path / "yard", *(subject.make(START) for subject in subjects)).open()
+    for subject in subjects:
+        subject.edit_sandbox(plan, EDITS)
+    return plan, subjects
+
+
+def test_the_source_and_its_plans_do_not_see_each_others_edits(subject, plan):
+    other = Plan(plan.site.home.path, *plan.resources, plan="p-2").open()
+    subject.edit_sandbox(plan, EDITS)
+    subject.edit_source({"c": "theirs"})
+    seen = subject.read_sandbox(plan), subject.read_sandbox(other), subject.read_source()
+    assert seen == (EDITED, START, START | {"c": "theirs"})
+
+
+def test_a_checkpoint_and_a_diff_change_nothing(subject, plan):
+    subject.edit_sandbox(plan, EDITS)
+    before = subject.exact_sandbox(plan), subject.exact_source()
+    plan.checkpoint()
+    kinds = {change.path: change.kind for change in plan.diff().changes}
+    assert (subject.exact_sandbox(plan), subject.exact_source()) == before
+    assert kinds == {"a": "modified", "b": "deleted", "d": "added"}
+
+
+def test_rollback_saves_the_present_so_that_it_can_be_undone(subject, plan):
+    start = subject.exact_sandbox(plan)
+    subject.edit_sandbox(plan, EDITS)
+    checkpoint, saved = plan.checkpoint(), subject.exact_sandbox(plan)
+    subject.edit_sandbox(plan, {"d": "hours of output", "e": "more", "c": None})
+    latest = subject.exact_sandbox(plan)
+
+    present = plan.rollback(checkpoint)
+    assert subject.exact_sandbox(plan) == saved
+    plan.rollback()
+    assert subject.exact_sandbox(plan) == start
+    plan.rollback(present)
+    assert subject.exact_sandbox(plan) == latest
+
+
+def test_apply_merges_with_what_others_wrote(subject, plan):
+    subject.edit_sandbox(plan, EDITS | {"same": "on both sides"})
+    subject.edit_source({"c": "theirs", "e": "theirs", "same": "on both sides"})
+    applied = plan.apply()
+    assert subject.read_source() == EDITED | {"c": "theirs", "e": "theirs", "same": "on both sides"}
+    assert (applied.added, applied.modified, applied.deleted) == (1, 1, 1)
+
+
+def test_a_plan_without_changes_changes_nothing(subject, plan):
+    subject.edit_source({"c": "theirs"})
+    before = subject.exact_source()
+    plan.apply()
+    assert subject.exact_source() == before
+
+
+def test_every_conflict_is_named_and_nothing_changes(subject, plan):
+    subject.edit_sandbox(plan, EDITS | {"c": "mine", "e": "harmless"})
+    subject.edit_source({"a": "theirs", "b": "kept by them", "c": None, "d": "theirs too"})
+    before = subject.exact_sandbox(plan), subject.exact_source()
+    with pytest.raises(Conflict) as raised:
+        plan.apply()
+    assert conflicts(raised) == {
+        "a": "both_modified",
+        "b": "deleted_by_plan",
+        "c": "deleted_in_source",
+        "d": "both_added",
+    }
+    assert (subject.exact_sandbox(plan), subject.exact_source()) == before
+
+
+def test_the_conflicts_of_all_resources_are_reported_together(pair):
+    plan, subjects = pair
+    for subject in subjects:
+        subject.edit_source({"a": "theirs"})
+    with pytest.raises(Conflict, match="2 conflicts in 'first', 'second'") as raised:
+        plan.apply()
+    assert [conflict["resource"] for conflict in raised.value.conflicts] == ["first", "second"]
+
+
+def test_a_write_between_prepare_and_commit_is_merged(subject, plan):
+    subject.edit_sandbox(plan, EDITS)
+    plan.journal.on_begin = [lambda: subject.edit_source({"c": "late"})]
+    plan.apply()
+    assert subject.read_source() == EDITED | {"c": "late"}
+
+
+def test_a_clashing_write_between_prepare_and_commit_is_a_conflict(subject, plan):
+    subject.edit_sandbox(plan, EDITS)
+    plan.journal.on_begin = [lambda: subject.edit_source({"a": "late"})]
+    with pytest.raises(Conflict):
+        plan.apply()
+    assert subject.read_source() == START | {"a": "late"}
+
+
+def test_when_one_source_refuses_no_source_changes(pair):
+    plan, subjects = pair
+    before = [(subject.exact_source(), subject.traces()) for subject in subjects]
+    with subjects[1].source_refusing("b"), pytest.raises(PlanyardError, match="/b: operation not permitted") as raised:
+        plan.apply()
+    assert (raised.value.resource, raised.value.rolled_back) == ("second", ["first"])
+    assert [(subject.exact_source(), subject.traces()) for subject in subjects] == before
+    plan.apply()
+    assert [subject.read_source() for subject in subjects] == [EDITED, EDITED]
+
+
+def test_when_one_sandbox_refuses_a_rollback_no_sandbox_changes(pair):
+    plan, subjects = pair
+    before = [subject.exact_sandbox(plan) for subject in subjects]
+    with subjects[1].sandbox_refusing(plan, "d"), pytest.raises(BusinessRuleViolation, match="second/d"):
+        plan.rollback()
+    assert [subject.exact_sandbox(plan) for subject in subjects] == before
+    plan.rollback()
+    assert [subject.read_sandbox(plan) for subject in subjects] == [START, START]
+
+
+def test_every_operation_can_be_run_twice(subject, plan):
+    manager = plan.open().manager
+    subject.edit_sandbox(plan, EDITS)
+    for _ in range(2):
+        manager.checkpoint_all("edited")
+    subject.edit_sandbox(plan, {"a": "worse"})
+    for _ in range(2):
+        manager.rollback_all(plan.journal, "worse", "edited")
+    plan.journal.close()
+    first = manager.commit_all(plan.journal, "Once"), subject.exact_source()
+    assert (manager.commit_all(plan.journal, "Once"), subject.exact_source()) == first
+    for _ in range(2):
+        manager.cleanup_all()
+    assert subject.read_source() == EDITED
+
+
+def test_a_commit_can_be_undone_twice(subject, plan):
+    subject.edit_sandbox(plan, EDITS)
+    before = subject.exact_source(), subject.traces()
+    change = plan.prepared()
+    change.commit()
+    assert subject.read_source() == EDITED
+    for _ in range(2):
+        change.undo()
+        assert (subject.exact_source(), subject.traces()) == before
+
+
+def test_an_interrupted_apply_goes_forward_even_after_a_diff(subject, plan):
+    subject.edit_sandbox(plan, EDITS)
+    plan.journal.on_begin = [die]
+    with pytest.raises(Killed):
+        plan.apply()
+    plan.diff()
+    plan.apply()
+    assert subject.read_source() == EDITED
+
+
+def test_work_after_the_freeze_is_not_applied_but_is_noticed(subject, plan):
+    subject.edit_sandbox(plan, EDITS)
+    plan.apply()
+    assert plan.manager.changed_since_apply() == []
+    plan.journal.on_begin = [lambda: subject.edit_sandbox(plan, {"c": "late"})]
+    plan.apply()
+    assert (subject.read_source(), plan.manager.changed_since_apply()) == (EDITED, ["code"])
+
+
+def test_clean_up_leaves_nothing(subject, tmp_path):
+    plan = Plan(tmp_path / "yard", subject.make(START))
+    before = subject.exact_source(), subject.traces()
+    subject.edit_sandbox(plan.open(), EDITS)
+    plan.rollback(plan.checkpoint())
+    assert plan.manager.are_whole()
+    plan.manager.cleanup_all()
+    shelves.clear_unused(plan.site.home.bases, dry_run=False)
+    assert (subject.exact_source(), subject.traces()) == before
+    assert [*plan.site.home.plans.iterdir(), *plan.site.home.bases.iterdir()] == []
+    assert not plan.manager.are_whole()

@@ -1,0 +1,54 @@
+"""Seeded random histories, compared with the trees that they passed through."""
+
+import os
+import tempfile
+from pathlib import Path
+
+import pytest
+from hypothesis import Phase, given, settings
+from hypothesis import strategies as st
+
+from tests.contract.subjects import FILE_SUBJECTS
+from tests.support.plans import Plan
+from tests.support.trees import File, Folder, Link, tree, write
+
+pytestmark = pytest.mark.parametrize("kind", FILE_SUBJECTS, ids=lambda kind: kind.strategy)
+quickly = settings(max_examples=int(os.environ.get("EXAMPLES", "15")), phases=[Phase.generate])
+
+paths = st.lists(st.sampled_from(["a", "a.b", os.fsdecode(b"\xff")]), min_size=1, max_size=3).map("/".join)
+nodes = st.one_of(
+    st.none(),
+    st.builds(File, st.sampled_from(["", "x", "y", "x\r\n"]), st.sampled_from([0o644, 0o755])),
+    st.builds(Link, st.sampled_from(["a", "..", "nowhere"])),
+    st.builds(Folder, st.sampled_from([0o755, 0o700])),
+)
+edits = st.dictionaries(paths, nodes, min_size=2, max_size=6)
+
+
+@quickly
+@given(start=edits, steps=st.lists(st.tuples(edits, st.none() | st.integers(0, 9)), min_size=3, max_size=5))
+def test_rollbacks_give_back_the_exact_tree(kind, tmp_path, start, steps):
+    folder = Path(tempfile.mkdtemp(dir=tmp_path))
+    plan = Plan(folder / "yard", kind(folder).make(start)).open()
+    seen = {None: tree(plan.path)}
+    for edit, back in steps:
+        present = tree(write(plan.path, edit))
+        if back is None:
+            seen[plan.checkpoint()] = present
+        else:
+            target = list(seen)[back % len(seen)]
+            seen[plan.rollback(target)] = present
+            assert tree(plan.path) == seen[target]
+    plan.rollback()
+    assert tree(plan.path) == seen[None]
+
+
+@quickly
+@given(start=edits, edit=edits)
+def test_apply_makes_the_source_equal_the_sandbox(kind, tmp_path, start, edit):
+    folder = Path(tempfile.mkdtemp(dir=tmp_path))
+    subject = kind(folder)
+    plan = Plan(folder / "yard", subject.make(start)).open()
+    write(plan.path, edit)
+    plan.apply()
+    assert subject.carried(tree(subject.source)) == subject.carried(tree(plan.path))

@@ -1,0 +1,22 @@
+import pytest
+
+from tests.support.plans import Plan, resource
+from tests.support.repos import make_repo
+
+
+@pytest.fixture
+def repo(tmp_path):
+    return make_repo(tmp_path / "the repo", {"a": "1\n", "b": "2\n", ".gitignore": "*.log\n"})
+
+
+@pytest.fixture
+def opened(tmp_path):
+    def open_plan(source, strategy="git_worktree", **settings):
+        return Plan(tmp_path / "the yard", resource(source, strategy, **settings)).open()
+
+    return open_plan
+
+
+@pytest.fixture
+def plan(opened, repo):
+    return opened(repo)
