@@ -22,7 +22,7 @@ from pydantic import (
 )
 from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsConfigDict, SettingsError
 
-from planyard import durations, sources
+from planyard import durations, sources, urls
 from planyard.errors import BadConfig, BadRequest, BadSource
 from planyard.home import Home
 
@@ -111,6 +111,9 @@ class ResourceSettings(_Section):
     exclude: tuple[Pattern, ...] = ()
     setup: str | None = Field(None, pattern=_NO_NUL)
     setup_timeout: Duration = timedelta(hours=1)
+    env: str | None = Field(None, pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")
+    companions: tuple[str, ...] = Field((), alias="with")
+    apply: bool = True
 
 
 class Config(_Section):
@@ -121,9 +124,18 @@ class Config(_Section):
     limits: Limits = Limits()
     resources: dict[Annotated[str, Field(pattern=NAME_PATTERN)], ResourceSettings] = Field(default_factory=dict)
 
+    @model_validator(mode="after")
+    def _companions_exist(self) -> "Config":
+        for name, settings in self.resources.items():
+            for companion in set(settings.companions) - self.resources.keys():
+                nearest = difflib.get_close_matches(companion, self.resources, n=1, cutoff=0)[0]
+                raise ValueError(f"resources.{name}.with: unknown resource {companion!r}; the nearest is {nearest!r}")
+        return self
+
     def naming(self, source: str) -> list[str]:
         """The names under which the config knows a source."""
-        return [name for name, settings in self.resources.items() if settings.source == source]
+        wanted = sources.identity(source)
+        return [name for name, settings in self.resources.items() if sources.identity(settings.source) == wanted]
 
 
 class _Environment(Config, BaseSettings):
@@ -155,7 +167,7 @@ def describe(home: Home) -> dict[str, Any]:
     """Where the config is and what is in force, without passwords."""
     settings = load(home).model_dump(mode="json", by_alias=True)
     for resource in settings["resources"].values():
-        resource["source"] = sources.hide_password(resource["source"])
+        resource["source"] = urls.hide_password(resource["source"])
     return {"path": str(home.config), "exists": home.config.exists(), "settings": settings}
 
 

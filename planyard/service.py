@@ -27,6 +27,7 @@ def main() -> None:
     _repeat("bell", bell.listen, pause=0)
     _repeat("intake", lambda: intake.take_in(yard), pause=0)
     _repeat("sweeper", lambda: sweeper.sweep(yard), pause=1)
+    _repeat("mounts", lambda: sweeper.revive_mounts(yard), pause=10)
     application = app.build(yard, bell)
     gc.freeze()
     socket = str(yard.home.api_socket)

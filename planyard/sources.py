@@ -1,16 +1,23 @@
 """What a source's address stands for: its one spelling, its name, and the strategies that suit it."""
 
 import re
+import sqlite3
 import stat
+from contextlib import closing
 from dataclasses import dataclass
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Literal
 
+from planyard import urls
 from planyard.errors import BadSource, readable
 
-Strategy = Literal["git_worktree", "copy_on_write"]
+Strategy = Literal["git_worktree", "copy_on_write", "overlay", "transaction_rollback"]
+
+SQLITE = "sqlite:///"
 
 _URL = re.compile(r"[A-Za-z][\w+.-]*://|[\w.-]+@[\w.-]+:")
+_SQLITE_URL = re.compile(r"sqlite3?(?:\+\w+)?:///(?:file:)?([^?]*)", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -23,48 +30,84 @@ class Source:
 
 
 def canonical(address: str, directory: Path) -> str:
-    """The spelling that all addresses of one source share, whether or not it exists."""
-    if _URL.match(address):
+    """With any path made absolute and real, whether or not it exists."""
+    in_url = _SQLITE_URL.match(address)
+    if _URL.match(address) and not in_url:
         return address
     try:
-        return str((directory / Path(address).expanduser()).resolve())
+        path = (directory / Path(in_url[1] if in_url else address).expanduser()).resolve()
+        return f"{SQLITE}{path}" if in_url or path.is_file() else str(path)
     except (OSError, RuntimeError, ValueError) as error:
         raise BadSource(f"{address!r} leads nowhere: {error}", hint="check the path") from error
 
 
-def hide_password(address: str) -> str:
-    return re.sub(r"(://[^/:@]*:)[^/]*@", r"\1***@", address)
+def identity(address: str) -> str:
+    """The same for all canonical addresses of one source."""
+    return urls.place(address) if urls.is_postgres(address) else address
+
+
+def path_of(address: str) -> Path | None:
+    """Of a canonical address; None for a source on a server."""
+    path = address.removeprefix(SQLITE)
+    return None if _URL.match(path) else Path(path)
 
 
 def examine(address: str) -> Source:
     """Look at a canonical address."""
-    if _URL.match(address):
-        raise BadSource(
-            f"{hide_password(address)} is a URL, and sources are git repositories and folders on this machine",
-            hint="clone it, and name the clone",
-        )
     if readable(address) != address:
-        raise BadSource(f"the path {address} is not valid UTF-8", hint="rename the folder")
+        raise BadSource(f"the path {urls.hide_password(address)} is not valid UTF-8", hint="rename it")
+    if (path := path_of(address)) is None:
+        return _on_a_server(address)
     try:
-        return _look_at(Path(address))
+        return _sqlite(path) if address.startswith(SQLITE) else _folder(path)
     except (FileNotFoundError, NotADirectoryError):
-        hint = "name a folder, a git repository or a resource from the config"
-        raise BadSource(f"{address} does not exist", hint=hint) from None
+        hint = "name a folder, a git repository, a database or a resource from the config"
+        raise BadSource(f"{path} does not exist", hint=hint) from None
     except OSError as error:
-        raise BadSource(f"{address} cannot be read: {error.strerror}", hint="check the path") from error
+        raise BadSource(f"{path} cannot be read: {error.strerror}", hint="check the path") from error
 
 
-def _look_at(path: Path) -> Source:
-    address = str(path)
+def _on_a_server(address: str) -> Source:
+    shown = urls.hide_password(address)
+    if not urls.is_postgres(address):
+        raise BadSource(
+            f"{shown} is a URL, but of no SQLite file or PostgreSQL database",
+            hint="other engines are not handled; for a git remote, clone it and name the clone",
+        )
+    if not (database := urls.database(address)):
+        raise BadSource(f"{shown} names no database", hint="write it as postgresql://USER@HOST/DATABASE")
+    if not find_spec("psycopg"):
+        raise BadSource(
+            "PostgreSQL needs psycopg", hint="install planyard with its extra `postgres`, then run `planyard down`"
+        )
+    return Source(address, _name_from(database), ("transaction_rollback",))
+
+
+def _sqlite(path: Path) -> Source:
+    is_database = stat.S_ISREG(path.stat().st_mode)
+    try:
+        # Immutable, so that the look takes no lock and leaves no file.
+        with closing(sqlite3.connect(f"{path.as_uri()}?mode=ro&immutable=1", uri=True)) as connection:
+            connection.execute("PRAGMA schema_version")
+    except sqlite3.Error as error:
+        is_database &= error.sqlite_errorcode != sqlite3.SQLITE_NOTADB
+    if not is_database:
+        raise BadSource(
+            f"{path} is not a folder or a SQLite database", hint=f"name the folder that holds it, {path.parent}"
+        )
+    return Source(f"{SQLITE}{path}", _name_from(path.stem), ("transaction_rollback",))
+
+
+def _folder(path: Path) -> Source:
     if not stat.S_ISDIR(path.stat().st_mode):
         raise BadSource(f"{path} is not a folder", hint=f"name the folder that holds it, {path.parent}")
     name = _name_from(path.name.removesuffix(".git") or path.parent.name)
     is_bare = (path / "HEAD").is_file() and (path / "objects").is_dir() and (path / "refs").is_dir()
     if is_bare:
-        return Source(address, name, ("git_worktree",))
+        return Source(str(path), name, ("git_worktree",))
     if (path / ".git").exists():
-        return Source(address, name, ("git_worktree", "copy_on_write"))
-    return Source(address, name, ("copy_on_write",))
+        return Source(str(path), name, ("git_worktree", "copy_on_write", "overlay"))
+    return Source(str(path), name, ("copy_on_write", "overlay"))
 
 
 def _name_from(word: str) -> str:

@@ -1,5 +1,6 @@
 """Routes that change nothing."""
 
+from contextlib import suppress
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Query, Response
@@ -8,8 +9,8 @@ from starlette.concurrency import run_in_threadpool
 from planyard import config
 from planyard.api.context import Refusal, TheBell, ThePlan, TheYard
 from planyard.api.requests import Wait
-from planyard.errors import BadRequest
-from planyard.plans import log, records, states
+from planyard.errors import BadRequest, PlanyardError
+from planyard.plans import log, records, reviving, states
 from planyard.plans.records import Plan
 from planyard.plans.transitions import postpone_expiry
 
@@ -37,7 +38,11 @@ def list_plans(
 
 
 @router.get("/plans/{plan}")
-async def show_plan(plan: ThePlan) -> Plan:
+def show_plan(yard: TheYard, plan: ThePlan) -> Plan:
+    if plan.state == "open":
+        # Its paths are about to be used. If they cannot be mounted, `exec` says why.
+        with suppress(PlanyardError):
+            reviving.revive(yard, plan)
     return plan
 
 
@@ -52,6 +57,7 @@ def environment(yard: TheYard, plan: ThePlan) -> dict[str, Any]:
     if plan.state != "open":
         raise Refusal(states.refusal(plan.id, plan.state), plan)
     postpone_expiry(yard.database, plan)
+    reviving.revive(yard, plan)
     directory = next((ref.path for ref in plan.sandboxes.values() if ref.path), None)
     return {
         "plan": plan.id,

@@ -112,7 +112,11 @@ def left_out(resource: Json) -> str | None:
 
 def landed(plan: Json) -> Iterator[str]:
     for name, resource in (plan.get("applied") or {}).items():
+        unit = "rows: " if resource.get("tables") else ""
         counts = [f"{resource[kind]} {kind}" for kind in ("added", "modified", "deleted") if resource.get(kind)]
+        counts[:1] = [unit + count for count in counts[:1]]
+        if schema := resource.get("schema_changes"):
+            counts.append(f"schema: {len(schema)} changed")
         line = f"  {name}: {', '.join(counts) or 'no changes'}"
         if resource.get("after") != resource.get("before"):
             line += f" ({resource['branch']} {resource['before'][:8]}..{resource['after'][:8]})"

@@ -3,9 +3,11 @@
 import os
 import shlex
 import signal
+import sqlite3
 import subprocess
 import sys
 import tempfile
+from contextlib import closing
 from pathlib import Path
 
 from planyard.cli import terminal
@@ -14,7 +16,17 @@ from planyard.home import Home
 from planyard.local.yard import LocalYard
 
 _FILES = {"shop/prices.txt": "tea 3\ncake 4\n", "shop/hours.txt": "9 to 5\n", "assets/banner.txt": "Welcome\n"}
-_BOTH = "-r shop -r assets"
+_ALL = "-r shop -r assets -r db=members.db"
+_MEMBERS = "CREATE TABLE members (id INTEGER PRIMARY KEY, name TEXT); INSERT INTO members VALUES (1, 'Ada'), (2, 'Bo')"
+# Stands in for the sqlite3 command, which a machine may lack.
+_SQL = """\
+import os, sqlite3, sys
+database = sqlite3.connect(os.environ.get("PLANYARD_RESOURCE_DB", "members.db").removeprefix("sqlite:///"))
+with database:
+    for statement in sys.argv[1:]:
+        for row in database.execute(statement):
+            print(*row, sep=" | ")
+"""
 
 
 class _Stage:
@@ -30,6 +42,7 @@ class _Stage:
             "GIT_CONFIG_GLOBAL": str(root / "gitconfig"),
             "GIT_CONFIG_NOSYSTEM": "1",
             "GIT_PAGER": "cat",
+            "PATH": os.pathsep.join([str(root / "bin"), os.environ.get("PATH", os.defpath)]),
         }
 
     def tell(self, heading: str) -> None:
@@ -55,6 +68,11 @@ def give() -> None:
         for name, content in _FILES.items():
             (root / name).parent.mkdir(exist_ok=True)
             (root / name).write_text(content)
+        with closing(sqlite3.connect(root / "members.db")) as database:
+            database.executescript(_MEMBERS)
+        (root / "bin").mkdir()
+        (root / "bin" / "sql").write_text(f'#!/bin/sh\nexec {shlex.join([sys.executable, "-c", _SQL])} "$@"\n')
+        (root / "bin" / "sql").chmod(0o700)
         stage = _Stage(root)
         try:
             _story(stage)
@@ -64,29 +82,32 @@ def give() -> None:
 
 
 def _story(stage: _Stage) -> None:
-    stage.tell("1. Two resources: `shop` is a git repository, `assets` a plain folder.")
+    stage.tell("1. Three resources: `shop` is a git repository, `assets` a plain folder, `db` a SQLite database.")
     stage.do("git init -q -b main shop")
     stage.do("git -C shop add .")
     stage.do("git -C shop commit -q -m 'Open the shop'")
 
-    stage.tell("2. Two agents each get a plan, with private sandboxes of both, and set to work.")
+    stage.tell("2. Two agents each get a plan, with private sandboxes of all three, and set to work.")
     edit = """printf "tea 2\\ncake 4\\n" > prices.txt; echo "Tea sale" > "$PLANYARD_RESOURCE_ASSETS/banner.txt\""""
-    stage.do(f"planyard open {_BOTH} --id sale --title 'Put tea on sale'")
-    stage.do(f"planyard open {_BOTH} --id late --title 'Stay open late'")
+    stage.do(f"planyard open {_ALL} --id sale --title 'Put tea on sale'")
+    stage.do(f"planyard open {_ALL} --id late --title 'Stay open late'")
     stage.do(f"planyard exec sale -- sh -c '{edit}'")
+    stage.do("planyard exec sale -- sql 'ALTER TABLE members ADD points' 'UPDATE members SET points = 10'")
     stage.do("planyard exec late -- sh -c 'echo 9 to 9 > hours.txt'")
 
-    stage.tell("3. One saves a checkpoint, wrecks both sandboxes, and rolls back.")
+    stage.tell("3. One saves a checkpoint, wrecks its sandboxes, and rolls back.")
     stage.do("planyard checkpoint sale --name good")
     stage.do("""planyard exec sale -- sh -c 'rm prices.txt "$PLANYARD_RESOURCE_ASSETS/banner.txt"'""")
+    stage.do("planyard exec sale -- sql 'DROP TABLE members'")
     stage.do("planyard rollback sale good")
     stage.do("planyard diff sale")
 
     stage.tell("4. A third agent changes the price of tea too. Then the first two plans land at once.")
     edit = """printf "tea 9\\ncake 4\\n" > prices.txt; echo Posh > "$PLANYARD_RESOURCE_ASSETS/sign.txt\""""
-    stage.do(f"planyard run {_BOTH} --id posh --title 'Go upmarket' --no-apply -- sh -c '{edit}'")
+    stage.do(f"planyard run {_ALL} --id posh --title 'Go upmarket' --no-apply -- sh -c '{edit}'")
     stage.do("planyard apply sale late")
     stage.do("git -C shop log --oneline")
+    stage.do("sql 'SELECT * FROM members'")
 
     stage.tell("5. The third now conflicts in `shop`, so nothing changes: `assets` gets no sign.txt either.")
     stage.do("planyard apply posh", Conflict.exit_status)

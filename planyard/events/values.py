@@ -21,7 +21,7 @@ class Value(BaseModel):
 
 
 class Resource(Value):
-    """A resource as a plan was opened with it."""
+    """A resource as a plan was opened with it. Its source may hold a password, so it goes into no event."""
 
     name: str
     source: str
@@ -30,10 +30,14 @@ class Resource(Value):
     configured_as: str | None = None
     include: tuple[str, ...] = ()
     exclude: tuple[str, ...] = ()
+    env: str | None = None
+    apply: bool = True
+    # The paths in it of SQLite files that are resources of the plan themselves, with their names.
+    databases: dict[str, str] = {}
 
 
 class SandboxRef(Value):
-    """Where a sandbox is."""
+    """Where a sandbox is. Passwords are hidden."""
 
     strategy: Strategy
     source: str
@@ -81,6 +85,14 @@ class LeftOut(Value):
         return {"left_out": [readable(path) for path in ordered[:LEFT_OUT_LISTED]], "left_out_count": len(ordered)}
 
 
+class RowCounts(Value):
+    """What changed in one table."""
+
+    added: int
+    changed: int
+    removed: int
+
+
 class Applied(LeftOut):
     """What an apply changed in one source."""
 
@@ -90,6 +102,8 @@ class Applied(LeftOut):
     branch: str | None = None
     before: str | None = None
     after: str | None = None
+    tables: dict[str, RowCounts] = {}
+    schema_changes: list[str] = []
 
 
 class Difference(Value):
@@ -100,6 +114,8 @@ class Difference(Value):
     insertions: int | None = None
     deletions: int | None = None
     patch: str | None = None
+    table: str | None = None
+    rows: RowCounts | None = None
 
 
 class Diff(LeftOut):

@@ -24,6 +24,7 @@ def after_apply(job: Job, event: PlanApplied) -> PlanCleanedUp | PlanRetained:
     """Remove the sandboxes, unless they hold work that was not applied."""
     job.sandboxes.stop_commands()
     if job.sandboxes.are_whole():
+        job.sandboxes.settle_all()
         if job.config.sandbox.cleanup == "never":
             return PlanRetained(reason="cleanup = never", until=None)
         try:

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
+from planyard import urls
 from planyard.config import ResourceSettings
 from planyard.errors import SetupFailed
 from planyard.events.outcomes import PlanOpened
@@ -39,6 +40,8 @@ def _set_up(job: Job, name: str, settings: ResourceSettings) -> None:
         check=job.check_wanted,
     )
     if failure:
+        for resource in plan.resources:
+            failure = urls.scrub(failure, resource.source)
         raise SetupFailed(
             f"the setup of {name!r} {failure}", hint="mend `setup` in the config, and open again", resource=name
         )

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from sqlalchemy import Connection, delete, func, insert, select, update
 
+from planyard import urls
 from planyard.config import Config
 from planyard.errors import AlreadyDone, BadRequest, LimitExceeded
 from planyard.events.requests import OpenRequested, Wanted
@@ -57,9 +58,12 @@ def accept(
             hint="apply or cancel some, or raise `limits.open_plans` in the config",
         )
 
-    named = [Wanted(name=each.name, source=each.source, strategy=each.strategy, branch=each.branch) for each in chosen]
+    refs = {each.name: SandboxRef(strategy=each.strategy, source=urls.hide_password(each.source)) for each in chosen}
+    named = [
+        Wanted(name=each.name, source=refs[each.name].source, strategy=each.strategy, branch=each.branch)
+        for each in chosen
+    ]
     event = log.append(connection, request.model_copy(update={"resources": named}), plan_id, event_id=request_id)
-    refs = {each.name: SandboxRef(strategy=each.strategy, source=each.source) for each in chosen}
     fields = {
         "state": states.LEADS_TO[OpenRequested],
         "number": int(event.sequence),

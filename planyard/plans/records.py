@@ -4,9 +4,10 @@ from collections.abc import Sequence
 from datetime import datetime
 from typing import Any
 
-from pydantic import Field
+from pydantic import Field, field_serializer
 from sqlalchemy import Connection, Select, exists, func, select
 
+from planyard import urls
 from planyard.errors import BadRequest, NotFound
 from planyard.events.values import Applied, Checkpoint, Error, Resource, SandboxRef, Value
 from planyard.plans import tables
@@ -41,8 +42,21 @@ class Plan(Value):
     @property
     def variables(self) -> dict[str, str]:
         """What commands in the plan find in their environment."""
-        places = {variable_for(name): ref.path or ref.url or "" for name, ref in self.sandboxes.items()}
-        return {"PLANYARD_PLAN": self.id, **places}
+        variables = {"PLANYARD_PLAN": self.id}
+        for resource in self.resources:
+            ref = self.sandboxes[resource.name]
+            place = ref.path or _usable(ref.url, resource.source) or ""
+            variables[variable_for(resource.name)] = urls.without_driver(place)
+            if resource.env:
+                # The application's own spelling, driver and all.
+                variables[resource.env] = place
+        return variables
+
+    @field_serializer("sandboxes")
+    def _with_passwords(self, sandboxes: dict[str, SandboxRef]) -> dict[str, SandboxRef]:
+        """A plan is shown only to the yard's owner, who may work in it."""
+        given = {resource.name: urls.without_driver(resource.source) for resource in self.resources}
+        return {name: ref.model_copy(update={"url": _usable(ref.url, given[name])}) for name, ref in sandboxes.items()}
 
     @property
     def next_checkpoint(self) -> str:
@@ -54,6 +68,10 @@ class Plan(Value):
             if wanted in {checkpoint.id, checkpoint.name}:
                 return checkpoint
         raise NotFound(f"there is no checkpoint {wanted!r}", hint=f"`planyard show {self.id}` lists the checkpoints")
+
+
+def _usable(url: str | None, source: str) -> str | None:
+    return urls.with_database(source, urls.database(url)) if url and urls.is_postgres(url) else url
 
 
 def variable_for(resource: str) -> str:

@@ -5,7 +5,7 @@ import re
 from itertools import combinations
 from pathlib import Path
 
-from planyard import sources
+from planyard import sources, urls
 from planyard.config import NAME_PATTERN, Config, ResourceSettings
 from planyard.errors import BadConfig, BadRequest, BadSource, NotFound
 from planyard.events.requests import OpenRequested, Wanted
@@ -17,20 +17,25 @@ from planyard.plans.records import variable_for
 def resolve(request: OpenRequested, config: Config, home: Home, directory: Path | None) -> list[Resource]:
     """Paths are taken from `directory`. A caller without one may name only resources in the config."""
     resources = [_resolve(wanted, request, config, directory) for wanted in request.resources]
+    for resource in resources:  # which grows, as companions have companions
+        for name in config.resources[resource.configured_as].companions if resource.configured_as else ():
+            if all(other.configured_as != name for other in resources):
+                resources.append(_resolve(Wanted(name=name), request, config, directory))
     names = [resource.name for resource in resources]
     for name in (*request.strategies, *request.branches):
         if name not in names:
             raise NotFound(f"the plan has no resource {name!r}", hint=f"its resources are {', '.join(names)}")
     for one, other in combinations(resources, 2):
         _check_apart(one, other)
-    for resource in resources:
-        source = Path(resource.source)
-        if home.path.is_relative_to(source) or source.is_relative_to(home.plans):
+    for path in filter(None, (sources.path_of(resource.source) for resource in resources)):
+        if home.path.is_relative_to(path) or any(
+            path.is_relative_to(own) for own in (home.plans, home.database.parent)
+        ):
             raise BadSource(
-                f"{source} overlaps the yard's own folder, {home.path}",
+                f"{path} overlaps the yard's own folder, {home.path}",
                 hint="name a narrower source, or set PLANYARD_HOME to a folder outside it",
             )
-    return resources
+    return [resource.model_copy(update={"databases": _databases_in(resource, resources)}) for resource in resources]
 
 
 def _resolve(wanted: Wanted, request: OpenRequested, config: Config, directory: Path | None) -> Resource:
@@ -55,13 +60,14 @@ def _resolve(wanted: Wanted, request: OpenRequested, config: Config, directory: 
     strategy = request.strategies.get(name) or wanted.strategy or settings.strategy or source.strategies[0]
     if strategy not in source.strategies:
         raise BadSource(
-            f"{strategy!r} is no strategy for {source.address}", hint=f"use {' or '.join(source.strategies)}"
+            f"{strategy!r} is no strategy for {urls.hide_password(address)}",
+            hint=f"use {' or '.join(source.strategies)}",
         )
     branch = request.branches.get(name) or wanted.branch or settings.branch
     if branch and strategy != "git_worktree":
         raise BadRequest(f"{name!r} has no branches, as its strategy is {strategy}", hint="leave the branch out")
     return Resource.model_validate(
-        settings.model_dump(include={"include", "exclude"})
+        settings.model_dump(include={"include", "exclude", "env", "apply"})
         | {"name": name, "source": address, "strategy": strategy, "branch": branch, "configured_as": configured_as}
     )
 
@@ -80,7 +86,8 @@ def _configured_name(name: str | None, address: str, config: Config) -> str | No
         return name
     if len(names) > 1:
         raise BadConfig(
-            f"the config has {address} as both {names[0]!r} and {names[1]!r}, so its settings are unclear",
+            f"the config has {urls.hide_password(address)} as both {names[0]!r} and {names[1]!r},"
+            " so its settings are unclear",
             hint=f"name the one you mean: -r {names[0]}",
         )
     return names[0] if names else None
@@ -89,9 +96,19 @@ def _configured_name(name: str | None, address: str, config: Config) -> str | No
 def _check_apart(one: Resource, other: Resource) -> None:
     if variable_for(one.name) == variable_for(other.name):
         raise BadRequest(f"two resources are both named like {one.name!r}", hint="name each with -r NAME=SOURCE")
-    first, second = Path(one.source), Path(other.source)
-    if first.is_relative_to(second) or second.is_relative_to(first):
-        raise BadSource(
-            f"{one.name!r} ({first}) and {other.name!r} ({second}) overlap",
-            hint="name only the outer one, which holds the other",
-        )
+    if one.env and one.env == other.env:
+        raise BadConfig(f"{one.name!r} and {other.name!r} both have env = {one.env!r}", hint="give each its own")
+    if sources.identity(one.source) == sources.identity(other.source):
+        raise BadSource(f"{one.name!r} and {other.name!r} overlap: they are one source", hint="name it once")
+    if "transaction_rollback" not in {one.strategy, other.strategy}:
+        first, second = Path(one.source), Path(other.source)
+        if first.is_relative_to(second) or second.is_relative_to(first):
+            raise BadSource(
+                f"{one.name!r} ({first}) and {other.name!r} ({second}) overlap",
+                hint="name only the outer one, which holds the other",
+            )
+
+
+def _databases_in(folder: Resource, resources: list[Resource]) -> dict[str, str]:
+    inside = f"{sources.SQLITE}{folder.source}/"
+    return {other.source.removeprefix(inside): other.name for other in resources if other.source.startswith(inside)}

@@ -25,7 +25,7 @@ def refuse(resource: str, kinds: Mapping[bytes, str]) -> None:
     if kinds:
         found = [{"resource": resource, "path": readable(path), "kind": kinds[path]} for path in sorted(kinds)]
         hint = next((_HINTS[kind] for kind in kinds.values() if kind in _HINTS), _USUAL_HINT)
-        raise Conflict(_summary(len(found), [resource]), hint=hint, resource=resource, conflicts=found)
+        raise Conflict(summary(len(found), [resource]), hint=hint, resource=resource, conflicts=found)
 
 
 def combine(errors: Sequence[Conflict]) -> Conflict:
@@ -35,7 +35,7 @@ def combine(errors: Sequence[Conflict]) -> Conflict:
     if len(errors) == 1:
         return errors[0]
     return Conflict(
-        _summary(count, [str(error.resource) for error in errors]),
+        summary(count, [str(error.resource) for error in errors]),
         hint=errors[0].hint,
         resource=errors[0].resource,
         conflicts=[conflict for error in errors for conflict in error.conflicts[:share]],
@@ -43,5 +43,5 @@ def combine(errors: Sequence[Conflict]) -> Conflict:
     )
 
 
-def _summary(count: int, resources: Sequence[str]) -> str:
+def summary(count: int, resources: Sequence[str]) -> str:
     return f"{count} conflict{'s' * (count != 1)} in {', '.join(map(repr, resources))}"

@@ -20,8 +20,9 @@ class DirectorySandbox(FileSandbox):
     def create(self) -> list[str]:
         source = os.fsencode(self.resource.source)
         os.listdir(source)  # an error, not an empty sandbox, if it has gone
-        copy(source, self.files.root)
+        copy(source, self.files.root, self.patterns.leaves_out)
         self.files.mark_origin(self.shelf)
+        self.link_databases()
         return []
 
     def diff(self, attempt: Path, *, patch: bool) -> Diff:  # noqa: ARG002
@@ -37,6 +38,7 @@ class DirectorySandbox(FileSandbox):
 
     def prepare_apply(self, attempt: Path, message: str) -> Applied:  # noqa: ARG002
         self.snapshot(FROZEN)
+        self.refuse_displaced_databases()
         carried, left_out = self._split(self.saved(FROZEN))
         origin, start = self.files.origin, self.files.start
         # Folders that setup made come along with what the plan put in them.

@@ -11,9 +11,11 @@ from planyard.errors import BadSource, BusinessRuleViolation, Cancelled, Planyar
 from planyard.events.values import Applied, Diff, Resource, SandboxRef
 from planyard.sandbox import disk, locks
 from planyard.sandbox.atomic import AtomicChange
+from planyard.sandbox.databases import engines
 from planyard.sandbox.directory import DirectorySandbox
 from planyard.sandbox.git.worktree import GitSandbox
 from planyard.sandbox.journal import Journal
+from planyard.sandbox.overlay.sandbox import OverlaySandbox
 from planyard.sandbox.parallel import each
 from planyard.sandbox.strategy import FROZEN, Sandbox, Site
 from planyard.sources import Strategy
@@ -21,6 +23,8 @@ from planyard.sources import Strategy
 STRATEGIES: dict[Strategy, Callable[[Resource, Site], Sandbox]] = {
     "git_worktree": GitSandbox,
     "copy_on_write": DirectorySandbox,
+    "overlay": OverlaySandbox,
+    "transaction_rollback": engines.sandbox,
 }
 
 # Longer waits would keep a worker from other plans.
@@ -33,6 +37,8 @@ class SandboxManager:
     def __init__(self, site: Site, resources: Sequence[Resource]) -> None:
         self.site = site
         self.sandboxes = [STRATEGIES[resource.strategy](resource, site) for resource in resources]
+        # The others are scratch copies, which are discarded.
+        self._applicable = [sandbox for sandbox in self.sandboxes if sandbox.resource.apply]
 
     def refs(self) -> dict[str, SandboxRef]:
         return {sandbox.name: sandbox.ref() for sandbox in self.sandboxes}
@@ -40,7 +46,7 @@ class SandboxManager:
     def create_all(self, journal: Journal) -> list[str]:
         """Copy every source as it is between applies. Returns warnings."""
         self.cleanup_all()
-        with self._claimed(journal, shared=True):
+        with self._claimed(journal, self.sandboxes, shared=True):
             self.site.sandboxes.mkdir(parents=True)
             for sandbox in self.sandboxes:
                 (sandbox.records / "attempts").mkdir(parents=True)
@@ -73,9 +79,9 @@ class SandboxManager:
 
     def commit_all(self, journal: Journal, message: str) -> dict[str, Applied]:
         """Carry the plan's changes to every source, or to none."""
-        with self._claimed(journal, shared=False) as identities:
+        with self._claimed(journal, self._applicable, shared=False) as identities:
             change = AtomicChange(
-                self.sandboxes,
+                self._applicable,
                 journal,
                 prepare=lambda sandbox, attempt: sandbox.prepare_apply(attempt, message),
                 prepared=lambda sandbox, attempt: sandbox.prepared_apply(attempt),
@@ -84,7 +90,13 @@ class SandboxManager:
             return change.run().applied
 
     def diff_all(self, *, patch: bool) -> dict[str, Diff]:
-        return each(self.sandboxes, lambda sandbox: sandbox.diff(sandbox.scratch(), patch=patch))
+        return each(self._applicable, lambda sandbox: sandbox.diff(sandbox.scratch(), patch=patch))
+
+    def revive_all(self) -> None:
+        each(self.sandboxes, lambda sandbox: sandbox.revive())
+
+    def settle_all(self) -> None:
+        each(self._applicable, lambda sandbox: sandbox.settle())
 
     def are_whole(self) -> bool:
         """False before the sandboxes are made, and once their removal has begun."""
@@ -92,7 +104,7 @@ class SandboxManager:
 
     def changed_since_apply(self) -> list[str]:
         """The sandboxes that hold work newer than what was applied."""
-        changed = each(self.sandboxes, lambda sandbox: sandbox.has_work_since(FROZEN))
+        changed = each(self._applicable, lambda sandbox: sandbox.has_work_since(FROZEN))
         return [name for name in changed if changed[name]]
 
     def stop_commands(self) -> None:
@@ -115,8 +127,8 @@ class SandboxManager:
         return self.site.home.plans / f".{self.site.plan}.removing"
 
     @contextmanager
-    def _claimed(self, journal: Journal, *, shared: bool) -> Iterator[list[str]]:
-        identities = sorted(each(self.sandboxes, lambda sandbox: sandbox.identity).values())
+    def _claimed(self, journal: Journal, sandboxes: Sequence[Sandbox], *, shared: bool) -> Iterator[list[str]]:
+        identities = sorted(each(sandboxes, lambda sandbox: sandbox.identity).values())
         if twice := [one for one, other in pairwise(identities) if one == other]:
             raise BadSource(f"two of its resources are both {twice[0]}", hint="use a plan for each")
         deadline = time.monotonic() + _CLAIM_SECONDS

@@ -1,11 +1,16 @@
-"""The shelves on which the plans on one source share content. A plan holds a hard link to each file that it uses."""
+"""The shelves on which the plans on one source share content.
+
+A plan holds a hard link to each file that it uses, and to the token of each tree; so one with a single link is unused.
+"""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from planyard.sandbox import disk, locks
+
+TREE, TOKEN = ".tree", ".token"
 
 
 @contextmanager
@@ -16,19 +21,34 @@ def using(shelf: Path) -> Iterator[None]:
         yield
 
 
+def unused_trees(shelf: Path) -> list[Path]:
+    return [path for path in _unused(shelf) if path.suffix in {TREE, TOKEN}]
+
+
+def clear(paths: Iterable[Path]) -> None:
+    # A token goes first, so that half a tree is never taken for a whole one.
+    for path in sorted(paths, key=lambda path: path.suffix == TREE):
+        disk.remove(path)
+        if path.suffix == TOKEN:
+            disk.flush([path.parent])
+
+
 def clear_unused(bases: Path, *, dry_run: bool) -> dict[str, int]:
     """Returns the bytes freed on each shelf."""
     freed = {}
     for lock in sorted(bases.glob("*.lock")):
         shelf = lock.with_suffix("")
         with suppress(locks.Busy), locks.hold(lock, inherit=False):
-            unused = {file: found.st_size for file in shelf.glob("*") if (found := file.lstat()).st_nlink == 1}
-            if unused:
-                freed[shelf.name] = sum(unused.values())
+            if unused := _unused(shelf):
+                freed[shelf.name] = sum(file.lstat().st_size for path in unused for file in (path, *path.rglob("*")))
             if not dry_run:
-                for file in unused:
-                    file.unlink()
+                clear(unused)
                 disk.remove_if_empty(shelf)
                 if not shelf.exists():
                     lock.unlink()
     return freed
+
+
+def _unused(shelf: Path) -> list[Path]:
+    tokens = {path: path.with_suffix(TOKEN) if path.suffix == TREE else path for path in shelf.glob("*")}
+    return [path for path, token in tokens.items() if not token.exists() or token.stat().st_nlink == 1]

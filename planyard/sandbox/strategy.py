@@ -34,9 +34,17 @@ class Site:
     def records(self) -> Path:
         return self.folder / "records"
 
+    def database_file(self, resource: str) -> Path:
+        return self.sandboxes / f"{resource}.sqlite"
+
     def stored(self) -> int:
         """The bytes that the plan's checkpoints hold, beyond its start."""
-        return sum(pack.stat().st_size for pack in self.records.glob("*/content/*.pack"))
+        saved = [
+            file.stat()
+            for pattern in ("content/*.pack", "c-*.db", "c-*.dump/*")
+            for file in self.records.glob(f"*/{pattern}")
+        ]
+        return sum({found.st_ino: found.st_size for found in saved}.values())
 
     def check_room(self, needed: int, culprit: bytes | str) -> None:
         if needed > self.disk_limit:
@@ -120,6 +128,12 @@ class Sandbox(ABC):
 
     @abstractmethod
     def prepared_apply(self, attempt: Path) -> Change: ...
+
+    def revive(self) -> None:  # noqa: B027
+        """Bring back what does not outlast a restart of the machine."""
+
+    def settle(self) -> None:  # noqa: B027
+        """Remove from the source what an apply needed there until its outcome was recorded."""
 
     def clean_up(self) -> None:  # noqa: B027
         """Remove what the sandbox has outside the plan's folder, however far `create` came."""

@@ -1,6 +1,7 @@
 """What the API asks of a worker, because the answer lies in this host's files."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from planyard import config
@@ -18,19 +19,30 @@ _PATIENCE_SECONDS = 20
 
 
 def diff(yard: Yard, plan: str, *, patch: bool) -> dict[str, Any]:
+    with _sandboxes(yard, plan) as sandboxes:
+        diffs = sandboxes.diff_all(patch=patch)
+    return {name: each.model_dump(mode="json") for name, each in diffs.items()}
+
+
+def revive(yard: Yard, plan: str) -> None:
+    """Mount again what a restart has unmounted."""
+    with _sandboxes(yard, plan) as sandboxes:
+        sandboxes.revive_all()
+
+
+@contextmanager
+def _sandboxes(yard: Yard, plan: str) -> Iterator[SandboxManager]:
     try:
         with holding(yard, plan, _PATIENCE_SECONDS):
             with yard.database.reading() as connection:
                 found = records.get(connection, plan)
             if found.state != "open" and found.cleanup != "retained":
                 raise states.refusal(plan, found.state)
-            site = Site(yard.home, plan, config.load(yard.home).limits.plan_disk)
-            diffs = SandboxManager(site, found.resources).diff_all(patch=patch)
+            yield SandboxManager(Site(yard.home, plan, config.load(yard.home).limits.plan_disk), found.resources)
     except Busy:
         raise WrongState(f"plan {plan} is busy", hint=f"wait for it with `planyard wait {plan}`") from None
     finally:
         runner.wake_if_due(yard, plan)
-    return {name: each.model_dump(mode="json") for name, each in diffs.items()}
 
 
-QUESTIONS: dict[str, Callable[..., object]] = {"diff": diff, "collect": collect}
+QUESTIONS: dict[str, Callable[..., object]] = {"diff": diff, "revive": revive, "collect": collect}

@@ -1,10 +1,12 @@
 """Making good whatever was lost: wake-ups, the stream's end, and plans that everyone has forgotten."""
 
+import structlog
 from sqlalchemy import select
 
 from planyard import processes
+from planyard.errors import PlanyardError
 from planyard.events.requests import PlanCancelled
-from planyard.plans import assignment, log, records
+from planyard.plans import assignment, log, records, reviving
 from planyard.plans.submit import Submission, submit
 from planyard.plans.tables import now, plans
 from planyard.plans.transitions import postpone_expiry
@@ -13,6 +15,8 @@ from planyard.workers import locks
 
 # A plan that waits in a long queue is woken again only this often.
 _REWAKE_SECONDS = 2
+
+logger = structlog.get_logger(__name__)
 
 
 def sweep(yard: Yard) -> None:
@@ -36,3 +40,11 @@ def sweep(yard: Yard) -> None:
             submit(yard, Submission(f"expired-{each.expires_at.isoformat()}", PlanCancelled.event_type, each.id, data))
         # Also after a cancel that was rejected, so that the next one is a new request.
         postpone_expiry(yard.database, each)
+
+
+def revive_mounts(yard: Yard) -> None:
+    for plan in reviving.with_mounts(yard):
+        try:
+            reviving.revive(yard, plan)
+        except PlanyardError as error:
+            logger.warning("a sandbox is not mounted", plan=plan.id, error=str(error))

@@ -2,24 +2,36 @@
 
 import glob
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from pathspec import GitIgnoreSpec
 
+from planyard.sandbox.files.scan import Skip
 from planyard.sandbox.files.tree import ancestors
 
 
 class Patterns:
-    """`exclude` is written as in .gitignore; `include` holds globs from the source's root."""
+    """`exclude` is written as in .gitignore; `include` holds globs from the source's root.
 
-    def __init__(self, include: Sequence[str], exclude: Sequence[str]) -> None:
+    `databases` are SQLite files with sandboxes of their own. Merely opening one would drop this process's locks on it.
+    """
+
+    def __init__(self, include: Sequence[str], exclude: Sequence[str], databases: Iterable[str] = ()) -> None:
         self._globs = [pattern.strip("/") for pattern in include]
         self._include = GitIgnoreSpec.from_lines(f"/{pattern}" for pattern in self._globs)
         self._exclude = GitIgnoreSpec.from_lines(exclude)
-        self.excludes_any = bool(exclude)
+        self._has_patterns = bool(exclude)
+        self._databases = {
+            os.fsencode(path + suffix) for path in databases for suffix in ("", "-wal", "-shm", "-journal")
+        }
+        # For walks: what is not saved, and what is not even copied.
+        self.skip: Skip | None = self.excluded if exclude or self._databases else None
+        self.leaves_out: Skip | None = (lambda path, _: path in self._databases) if self._databases else None
 
     def excluded(self, path: bytes, is_folder: bool = False) -> bool:  # noqa: FBT001, FBT002
-        return self.excludes_any and self._exclude.match_file(os.fsdecode(path) + ("/" if is_folder else ""))
+        if path in self._databases:
+            return True
+        return self._has_patterns and self._exclude.match_file(os.fsdecode(path) + ("/" if is_folder else ""))
 
     def withholds(self, path: bytes) -> bool:
         """Whether a walk would miss this file: as in git, `!` brings nothing back from an excluded folder."""
@@ -34,5 +46,6 @@ class Patterns:
             path
             for pattern in self._globs
             for path in glob.glob(os.fsencode(pattern), root_dir=source, recursive=True, include_hidden=True)
-            if not any(os.path.islink(os.path.join(source, above)) for above in ancestors(path))
+            if path not in self._databases
+            and not any(os.path.islink(os.path.join(source, above)) for above in ancestors(path))
         ]

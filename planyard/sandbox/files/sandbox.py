@@ -4,7 +4,7 @@ import os
 from functools import cached_property
 from pathlib import Path
 
-from planyard.errors import PlanyardError, readable
+from planyard.errors import PlanyardError, Unsupported, readable
 from planyard.events.values import SandboxRef
 from planyard.sandbox import disk
 from planyard.sandbox.files.moves import Rewrite, Survey
@@ -25,7 +25,7 @@ class FileSandbox(Sandbox):
 
     @cached_property
     def patterns(self) -> Patterns:
-        return Patterns(self.resource.include, self.resource.exclude)
+        return Patterns(self.resource.include, self.resource.exclude, self.resource.databases)
 
     @cached_property
     def store(self) -> Store:
@@ -36,11 +36,27 @@ class FileSandbox(Sandbox):
 
     @cached_property
     def files(self) -> Snapshots:
-        skip = self.patterns.excluded if self.patterns.excludes_any else None
-        return Snapshots(self.path, self.records / "files", self.store, skip)
+        return Snapshots(self.path, self.records / "files", self.store, self.patterns.skip)
 
     def ref(self) -> SandboxRef:
         return SandboxRef(strategy=self.resource.strategy, source=self.resource.source, path=str(self.path))
+
+    def link_databases(self) -> None:
+        """An application that opens its SQLite file by a relative path then finds the plan's copy."""
+        for path, name in self.resource.databases.items():
+            link = self.path / path
+            if link.parent.resolve() == link.parent:
+                link.parent.mkdir(parents=True, exist_ok=True)
+                link.unlink(missing_ok=True)
+                link.symlink_to(self.site.database_file(name))
+
+    def refuse_displaced_databases(self) -> None:
+        for path, name in self.resource.databases.items():
+            if (self.path / path).exists() and not (self.path / path).is_symlink():
+                raise Unsupported(
+                    f"{path} was a link to the sandbox of {name!r}, and is now a file that would not be applied",
+                    hint=f"copy it to {self.site.database_file(name)} if it holds the work, then remove it",
+                )
 
     def mark_start(self) -> None:
         self.files.mark_start(self.shelf)

@@ -34,12 +34,12 @@ def walk(root: bytes, skip: Skip | None = None, below: bytes = b"") -> Iterator[
             is_folder = stat.S_ISDIR(found.st_mode)
             if skip and path and skip(path, is_folder):
                 continue
+            yield path, found
             if is_folder:
                 inside = path + b"/" if path else b""
                 paths += [inside + name for name in os.listdir(prefix + path) if not name.startswith(TEMPORARY)]
         except (FileNotFoundError, NotADirectoryError):
             continue
-        yield path, found
 
 
 def scan(

@@ -2,7 +2,6 @@
 
 import os
 import stat
-from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
 
@@ -10,12 +9,14 @@ import msgspec
 
 from planyard.errors import PlanyardError
 from planyard.sandbox import disk
-from planyard.sandbox.files.scan import Manifest, Skip, scan, walk
+from planyard.sandbox.files.scan import Manifest, Skip, Stamp, scan, walk
 from planyard.sandbox.files.store import Store
 from planyard.sandbox.files.tree import Delta, Tree, difference, patched
 
 
-class _Start(msgspec.Struct):
+class Start(msgspec.Struct):
+    """What a folder held when its plan began."""
+
     manifest: Manifest
     # The origin's version of each path that `include` or `setup` changed.
     before_setup: Delta
@@ -42,11 +43,7 @@ class Snapshots:
 
     def mark_start(self, shelf: Path | None) -> None:
         manifest = self._scan(self._origin, shelf)
-        disk.save(self._start_file, _Start(manifest, difference(manifest.tree, self._origin.tree)))
-
-    @cached_property
-    def _start(self) -> _Start:
-        return disk.load(self._start_file, _Start)
+        self._keep_start(Start(manifest, difference(manifest.tree, self._origin.tree)))
 
     @property
     def start(self) -> Tree:
@@ -56,25 +53,39 @@ class Snapshots:
     def before_setup(self) -> Delta:
         return self._start.before_setup
 
-    @cached_property
+    @property
     def origin(self) -> Tree:
         return patched(self.start, self.before_setup)
 
     def present(self) -> Delta:
         """What differs from the start. Its content is in the store."""
-        start = self._start.manifest
-        recent = disk.load(self._recent_file, Manifest) if self._recent_file.exists() else Manifest()
+        start, recent = self._start.manifest, self._recent()
         seen = self._scan(Manifest(start.tree | recent.tree, start.stamps | recent.stamps))
-        stamps = {path: stamp for path, stamp in seen.stamps.items() if start.stamps.get(path) != stamp}
+        self._keep_recent(
+            recent, seen, {path: stamp for path, stamp in seen.stamps.items() if start.stamps.get(path) != stamp}
+        )
+        return difference(self.start, seen.tree)
+
+    @cached_property
+    def _start(self) -> Start:
+        return disk.load(self._start_file, Start)
+
+    def _keep_start(self, start: Start) -> None:
+        disk.save(self._start_file, start)
+        self._start = start
+
+    def _recent(self) -> Manifest:
+        """The files whose stamps were newer than the start's at the last scan."""
+        return disk.load(self._recent_file, Manifest) if self._recent_file.exists() else Manifest()
+
+    def _keep_recent(self, recent: Manifest, seen: Manifest, stamps: dict[bytes, Stamp]) -> None:
         if stamps != recent.stamps:
             disk.save(self._recent_file, Manifest({path: seen.tree[path] for path in stamps}, stamps))
-        return self._difference(seen.tree)
 
-    def _names(self) -> Iterator[tuple[bytes, os.stat_result]]:
-        return walk(self.root, self.skip)
-
-    def _difference(self, seen: Tree) -> Delta:
-        return difference(self.start, seen)
+    def _clock(self) -> int:
+        """The time by the file system's own clock."""
+        os.utime(self.store.folder)
+        return self.store.folder.stat().st_ctime_ns
 
     def _scan(self, known: Manifest, shelf: Path | None = None) -> Manifest:
         if not os.path.lexists(self.root) or not stat.S_ISDIR(os.lstat(self.root).st_mode):
@@ -83,5 +94,4 @@ class Snapshots:
                 hint="`planyard rollback` brings a deleted sandbox back; `planyard cancel` gives the plan up",
             )
         with self.store.adding(shelf) as keep:
-            os.utime(self.store.folder)
-            return scan(self.root, self._names(), known, keep, now=self.store.folder.stat().st_ctime_ns)
+            return scan(self.root, walk(self.root, self.skip), known, keep, self._clock())

@@ -47,6 +47,10 @@ class GitSandbox(FileSandbox):
         )
         self.files.mark_origin(self.shelf)
         self._include()
+        self.link_databases()
+        for path in self.resource.databases:
+            # Or `git checkout` would put a tracked database back in its link's place.
+            worktree.git.attempt("update-index", "--skip-worktree", "--", path, allowed=(0, 128))
         return self._warnings()
 
     def mark_start(self) -> None:
@@ -102,6 +106,7 @@ class GitSandbox(FileSandbox):
     def prepare_apply(self, attempt: Path, message: str) -> Applied:
         link, target = self._link, self._target
         self._harvest.refuse_unfinished()
+        self.refuse_displaced_databases()
         super().snapshot(FROZEN)
         state = self._worktree.read({})
         disk.save(self.records / f"{FROZEN}.git", state)
@@ -109,7 +114,7 @@ class GitSandbox(FileSandbox):
         tree, left_out = self._harvest.work(git, self.saved(FROZEN))
         disk.write(self._frozen_tree_file, tree.encode())
         work = Work(link.origin, state.head, tree)
-        if (self.resource.include or self.resource.exclude) and commits_withheld_files(git, work, self.patterns):
+        if (self.resource.include or self.patterns.skip) and commits_withheld_files(git, work, self.patterns):
             work = replace(work, head=None)
 
         tip = target.repository.tip(target.ref)
@@ -199,7 +204,7 @@ class GitSandbox(FileSandbox):
                 is_folder(node) for above in ancestors(path) if (node := self.files.copied.get(above))
             ):
                 os.makedirs(os.path.join(self.files.root, parent(path)), exist_ok=True)
-                copy(source, self.files.root, below=path.rstrip(b"/"))
+                copy(source, self.files.root, self.patterns.leaves_out, below=path.rstrip(b"/"))
 
     def _warnings(self) -> list[str]:
         if not (self._source / ".git").exists() or not Git(self._source)("status", "--porcelain", "-z"):

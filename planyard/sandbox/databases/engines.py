@@ -1,0 +1,15 @@
+"""Which sandbox each engine gets."""
+
+from planyard import urls
+from planyard.events.values import Resource
+from planyard.sandbox.databases.sqlite.sandbox import SqliteSandbox
+from planyard.sandbox.strategy import Sandbox, Site
+
+
+def sandbox(resource: Resource, site: Site) -> Sandbox:
+    if urls.is_postgres(resource.source):
+        # Imported late, as psycopg is an extra.
+        from planyard.sandbox.databases.postgres.sandbox import PostgresSandbox
+
+        return PostgresSandbox(resource, site)
+    return SqliteSandbox(resource, site)

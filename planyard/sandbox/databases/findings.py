@@ -1,0 +1,135 @@
+"""What a merge finds, in the forms that users see: conflicts, refusals and differences."""
+
+import difflib
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from planyard.errors import CONFLICTS_LISTED, Conflict, Unsupported
+from planyard.events.values import Applied, ChangeKind, Difference, RowCounts
+from planyard.sandbox import conflicts
+from planyard.sandbox.databases.sandbox import Outdated
+
+ROWS_SHOWN = 20
+_VALUE_SHOWN = 200
+
+_HINTS = {
+    "both_added": (
+        "both sides inserted a row with that key; give the plan's rows keys that the source has not used"
+        " (and mend what refers to them), or redo the work in a new plan"
+    ),
+    "table_changed": "a table that the plan migrated, or that has no key, lands whole; redo the work in a new plan",
+    "schema_changed": "redo the work in a new plan, on the source's new schema",
+    "constraint": "mend the plan's rows so that they fit the source as it is now, and apply again",
+}
+_USUAL_HINT = "put those rows back as they were in the sandbox, or redo the work in a new plan"
+
+
+@dataclass
+class Clashes:
+    """Collects a resource's conflicts: the first few, and the count of all."""
+
+    resource: str
+    listed: list[dict[str, Any]] = field(default_factory=list)
+    count: int = 0
+
+    def add(self, table: str, kind: str, key: dict[str, Any] | None = None, detail: str | None = None) -> None:
+        self.count += 1
+        if len(self.listed) < CONFLICTS_LISTED:
+            key = key and {column: _plain(value) for column, value in key.items()}
+            place = ", ".join(f"{column}={value}" for column, value in (key or {}).items()) or detail
+            path = f"{table} ({place})" if place else table
+            self.listed.append({"resource": self.resource, "path": path, "kind": kind, "table": table, "key": key})
+
+    def add_rows(self, table: str, columns: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
+        """Each row is the count of all, a kind, and the values of `columns`."""
+        unlisted = 0
+        for seen, (total, kind, *key) in enumerate(rows, 1):
+            self.add(table, kind, dict(zip(columns, key, strict=True)))
+            unlisted = total - seen
+        self.count += unlisted
+
+    def error(self, kind: type[Conflict] = Outdated) -> Conflict:
+        hint = next((_HINTS[each["kind"]] for each in self.listed if each["kind"] in _HINTS), _USUAL_HINT)
+        message = conflicts.summary(self.count, [self.resource])
+        return kind(message, hint=hint, resource=self.resource, conflicts=self.listed, conflict_count=self.count)
+
+    def refuse(self, kind: type[Conflict] = Outdated) -> None:
+        if self.count:
+            raise self.error(kind)
+
+
+def broken_constraint(resource: str, table: str, detail: str) -> Conflict:
+    clashes = Clashes(resource)
+    clashes.add(table, "constraint", detail=detail)
+    return clashes.error(Conflict)
+
+
+def unsupported(what: str, hint: str = "undo that in the sandbox, and do it on the source by hand") -> Unsupported:
+    return Unsupported(f"{what}, which planyard cannot carry", hint=hint)
+
+
+def changed_by_setup(name: str) -> Unsupported:
+    return Unsupported(
+        f"the plan changed {name}, which setup had redefined",
+        hint="bring the source's schema up to date first, or make the whole change in a plan without that setup",
+    )
+
+
+def excluded_but_redefined(table: str) -> Unsupported:
+    return Unsupported(
+        f"the plan redefined or dropped the table {table}, whose rows are excluded",
+        hint="make that change in a plan that does not exclude the table",
+    )
+
+
+def schema_difference(name: str, old: str | None, new: str | None) -> Difference:
+    lines = list(difflib.unified_diff((old or "").splitlines(), (new or "").splitlines(), lineterm=""))[2:]
+    kind: ChangeKind = "added" if old is None else "deleted" if new is None else "modified"
+    return Difference(
+        path=name,
+        kind=kind,
+        insertions=sum(line.startswith("+") for line in lines),
+        deletions=sum(line.startswith("-") for line in lines),
+        patch="".join(f"{line}\n" for line in (f"--- a/{name}", f"+++ b/{name}", *lines)),
+    )
+
+
+def row_difference(
+    table: str, rows: RowCounts, old: Iterable[Sequence[Any]], new: Iterable[Sequence[Any]]
+) -> Difference:
+    """`old` and `new` are the first few rows of each side."""
+    lines = [f"--- a/rows of {table}", f"+++ b/rows of {table}"]
+    lines.append(f"@@ {rows.added:,} added, {rows.changed:,} changed, {rows.removed:,} removed @@")
+    for sign, side, total in (("-", old, rows.removed + rows.changed), ("+", new, rows.added + rows.changed)):
+        lines += [sign + " | ".join(_shown(value) for value in row) for row in side]
+        lines += [f" … and {total - ROWS_SHOWN:,} more"] * (total > ROWS_SHOWN)
+    return Difference(
+        path=f"rows of {table}",
+        kind="modified",
+        insertions=rows.added + rows.changed,
+        deletions=rows.removed + rows.changed,
+        patch="\n".join(lines) + "\n",
+        table=table,
+        rows=rows,
+    )
+
+
+def applied(differences: Sequence[Difference]) -> Applied:
+    tables = {each.table: each.rows for each in differences if each.table and each.rows}
+    return Applied(
+        added=sum(rows.added for rows in tables.values()),
+        modified=sum(rows.changed for rows in tables.values()),
+        deleted=sum(rows.removed for rows in tables.values()),
+        tables=tables,
+        schema_changes=[each.path for each in differences if not each.table],
+    )
+
+
+def _plain(value: object) -> object:
+    return value if value is None or isinstance(value, int) else _shown(value)
+
+
+def _shown(value: object) -> str:
+    text = "NULL" if value is None else f"x'{value[:_VALUE_SHOWN].hex()}'" if isinstance(value, bytes) else str(value)
+    return text[:_VALUE_SHOWN].replace("\n", "\\n") + "…" * (len(text) > _VALUE_SHOWN)

@@ -1,0 +1,1 @@
+"""`transaction_rollback` for PostgreSQL."""

@@ -1,0 +1,88 @@
+"""What a database's catalog says that its dump does not."""
+
+import msgspec
+
+from planyard.sandbox.databases.postgres.server import Connection, ask
+
+# As `archive.Item.label`, for a relation `c` in a namespace `n`.
+LABEL = "CASE n.nspname WHEN 'public' THEN c.relname::text ELSE n.nspname || '.' || c.relname END"
+RELATIONS = "pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace"
+OWN = "n.nspname !~ '^pg_' AND n.nspname <> 'information_schema'"
+
+
+class Shape(msgspec.Struct):
+    """A table's stored columns, in the order of its dump. `key` is empty if it has no usable one."""
+
+    name: str
+    columns: list[str]
+    key: list[str]
+
+
+class Facts(msgspec.Struct):
+    """`views` has a digest of each materialized view's rows; `settings` those of ALTER DATABASE."""
+
+    tables: dict[str, Shape]
+    views: dict[str, str]
+    settings: dict[str, str]
+    user: str
+
+
+def facts(connection: Connection) -> Facts:
+    views = ask(
+        connection, f"SELECT {LABEL}, c.oid::regclass::text FROM {RELATIONS} WHERE relkind = 'm' AND relispopulated"
+    )
+    digest = "SELECT concat(count(*), ' ', sum(hashtextextended(ROW(v.*)::text, 0)::numeric)) FROM {} v"
+    digests = {label: ask(connection, digest.format(name))[0][0] for label, name in views}
+    return Facts(_shapes(connection), digests, settings(connection), ask(connection, "SELECT current_user")[0][0])
+
+
+def settings(connection: Connection) -> dict[str, str]:
+    query = """SELECT unnest(setconfig) FROM pg_db_role_setting s JOIN pg_database d ON d.oid = s.setdatabase
+               WHERE d.datname = current_database()
+                   AND setrole IN (0, (SELECT oid FROM pg_roles WHERE rolname = current_user))
+               ORDER BY setrole"""
+    return dict(row[0].split("=", 1) for row in ask(connection, query))
+
+
+def unhandled(connection: Connection) -> str | None:
+    """The first thing in the database that a sandbox cannot hold."""
+    found = ask(
+        connection,
+        f"""SELECT CASE relkind WHEN 'f' THEN 'the foreign table ' ELSE 'forced row security on ' END || {LABEL}
+            FROM {RELATIONS} WHERE {OWN} AND (relkind = 'f' OR relforcerowsecurity)
+            UNION ALL SELECT 'the large object ' || oid FROM pg_largeobject_metadata LIMIT 1""",
+    )
+    return found[0][0] if found else None
+
+
+def see_extensions(connection: Connection) -> None:
+    """Until the search path is emptied again. A key's equality, such as citext's, may be an extension's operator."""
+    schemas = "SELECT string_agg(DISTINCT extnamespace::regnamespace::text, ',') FROM pg_extension"
+    ask(connection, f"SELECT set_config('search_path', ({schemas}), true)")
+
+
+def fingerprint(connection: Connection, tables: list[str]) -> str:
+    """Changes with any DDL on these tables."""
+    parts = {"pg_class": "oid", "pg_attribute": "attrelid", "pg_constraint": "conrelid", "pg_trigger": "tgrelid"}
+    parts |= {"pg_index": "indrelid", "pg_policy": "polrelid", "pg_attrdef": "adrelid", "pg_description": "objoid"}
+    rows = " UNION ALL ".join(f"SELECT {column} AS id, xmin::text FROM {name}" for name, column in parts.items())
+    query = f"""SELECT md5(string_agg(id || ':' || xmin, ' ' ORDER BY id, xmin)) FROM ({rows}) r (id, xmin)
+                WHERE id = ANY (ARRAY(SELECT to_regclass(name)::oid FROM unnest(%s::text[]) name))"""
+    return str(ask(connection, query, tables)[0][0])
+
+
+def _shapes(connection: Connection) -> dict[str, Shape]:
+    # The primary key, else a unique index on stored columns that cannot be null.
+    query = f"""
+        SELECT {LABEL}, c.oid::regclass::text,
+            ARRAY(SELECT attname::text FROM pg_attribute
+                  WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped AND attgenerated = '' ORDER BY attnum),
+            (SELECT array_agg(a.attname::text ORDER BY k.position)
+             FROM pg_index i, unnest(i.indkey::int2[]) WITH ORDINALITY k (number, position)
+             JOIN pg_attribute a ON a.attrelid = c.oid AND a.attnum = k.number
+             WHERE i.indrelid = c.oid AND i.indisunique AND i.indisvalid AND i.indpred IS NULL AND i.indexprs IS NULL
+                 AND k.position <= i.indnkeyatts
+             GROUP BY i.indexrelid, i.indisprimary HAVING bool_and(a.attnotnull AND a.attgenerated = '')
+             ORDER BY i.indisprimary DESC, 1 LIMIT 1)
+        FROM {RELATIONS} WHERE relkind = 'r' AND {OWN}"""
+    return {label: Shape(name, columns, key or []) for label, name, columns, key in ask(connection, query)}

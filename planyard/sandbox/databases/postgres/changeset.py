@@ -1,0 +1,157 @@
+"""All that differs between two snapshots of a PostgreSQL sandbox."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+import msgspec
+
+from planyard.events.values import Difference, RowCounts
+from planyard.sandbox import disk
+from planyard.sandbox.databases import findings
+from planyard.sandbox.databases.names import quoted
+from planyard.sandbox.databases.postgres import lines, sequences
+from planyard.sandbox.databases.postgres.archive import Archive, Items, differing
+from planyard.sandbox.databases.postgres.catalog import Facts, Shape
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    """A dump, and what the catalog said at the time."""
+
+    folder: Path
+
+    @cached_property
+    def archive(self) -> Archive:
+        return Archive(self.folder)
+
+    @cached_property
+    def facts(self) -> Facts:
+        return disk.load(self.folder / "facts", Facts)
+
+
+class Rows(msgspec.Struct):
+    """One side's rows of a table, in a file."""
+
+    shape: Shape
+    file: str
+
+
+# By "old" and "new"; a side is missing where the table is.
+Sides = dict[str, Rows]
+
+
+class Changeset(msgspec.Struct):
+    """`merged` tables have their differing rows, `whole` ones all; those land only if the source's are unchanged."""
+
+    schemas: dict[str, Items]
+    renewed: list[str]
+    merged: dict[str, Sides] = {}
+    whole: dict[str, Sides] = {}
+    # The positions that each side's sequences must reach, by quoted name.
+    sequences: dict[str, dict[str, tuple[int, bool]]] = {}
+    refreshed: list[str] = []
+
+    @property
+    def is_empty(self) -> bool:
+        return not (self.renewed or self.merged or self.whole or self.sequences["new"] or self.refreshed)
+
+
+def compare(old: Snapshot, new: Snapshot, found: Changeset, excluded: Collection[str], folder: Path) -> Changeset:
+    """Fill in the rows and sequences of a changeset that has its schemas."""
+    snapshots = {"old": old, "new": new}
+    for number, table in enumerate(old.archive.tables | new.archive.tables):
+        sides = {
+            side: Rows(snapshot.facts.tables[table], str(snapshot.archive.rows(table)))
+            for side, snapshot in snapshots.items()
+            if table in snapshot.archive.tables
+        }
+        if table in excluded:
+            if "old" not in sides:
+                (folder / "no-rows").touch()
+                found.whole[table] = {"new": Rows(sides["new"].shape, str(folder / "no-rows"))}
+        elif f"table {table}" in found.renewed or len(sides) == 1:
+            found.whole[table] = sides
+        else:
+            only = {side: folder / f"{number}-{side}.rows" for side in sides}
+            if lines.subtract(old.archive.rows(table), new.archive.rows(table), only["old"], only["new"]):
+                shape = sides["old"].shape
+                if shape.key and shape == sides["new"].shape:
+                    found.merged[table] = {side: Rows(shape, str(file)) for side, file in only.items()}
+                else:
+                    found.whole[table] = sides
+    found.sequences = {"old": {}, "new": {}}
+    for label, item in new.archive.sequences.items():
+        start = old.archive.sequences.get(label)
+        if (start is None or start.create != item.create) and not _feeds(found.schemas["new"], label, excluded):
+            found.sequences["new"][quoted(item.schema, item.tag)] = sequences.position(item)
+    for label, item in old.archive.sequences.items():
+        if label not in new.archive.sequences:
+            found.sequences["old"][quoted(item.schema, item.tag)] = sequences.position(item)
+    views = {label: found.schemas["new"][f"materialized view {label}"] for label in new.facts.views}
+    found.refreshed = [
+        quoted(item.schema, item.tag)
+        for name, item in found.schemas["new"].items()
+        if item is views.get(item.label)
+        and (name in found.renewed or new.facts.views[item.label] != old.facts.views.get(item.label))
+    ]
+    return found
+
+
+def check_carried(
+    origin: Archive,
+    old: Snapshot,
+    new: Snapshot,
+    found: Changeset,
+    excluded: Collection[str],
+    by_setup: Collection[str],
+) -> None:
+    """Refuse by name what a merge would get wrong."""
+    for name in (*found.renewed, *(f"table {table}" for table in found.merged | found.whole)):
+        if name in by_setup:
+            raise findings.changed_by_setup(name)
+    for table in old.archive.tables:
+        if table in excluded and f"table {table}" in found.renewed:
+            raise findings.excluded_but_redefined(table)
+    for name, item in new.archive.schema.items():
+        earlier = old.archive.schema.get(name)
+        if item.owner not in {"", new.facts.user, earlier and earlier.owner}:
+            raise findings.unsupported(f"the plan gave {name} to the role {item.owner}")
+    for setting in old.facts.settings | new.facts.settings:
+        if old.facts.settings.get(setting) != new.facts.settings.get(setting):
+            raise findings.unsupported(f"the plan changed the database's setting {setting}")
+    for label, item in origin.sequences.items():
+        reached = found.sequences["new"].get(quoted(item.schema, item.tag))
+        if reached and f"sequence {label}" not in found.renewed:
+            falls = "INCREMENT BY -" in found.schemas["new"][f"sequence {label}"].create
+            if (sequences.position(item)[0] - reached[0]) * (-1 if falls else 1) > 0:
+                raise findings.unsupported(f"the plan set back the sequence {label}")
+
+
+def differences(found: Changeset, scratch: Path) -> list[Difference]:
+    old, new = ({name: item.create.strip() for name, item in found.schemas[side].items()} for side in ("old", "new"))
+    changed = differing(found.schemas["old"], found.schemas["new"])
+    shown = [findings.schema_difference(name, old.get(name), new.get(name)) for name in changed]
+    shown += [findings.schema_difference(f"rows of {view}", "", "refreshed") for view in found.refreshed]
+    for table, sides in (found.merged | found.whole).items():
+        files = {side: Path(rows.file) for side, rows in sides.items()}
+        counts = {side: lines.count(file) for side, file in files.items()}
+        kept = 0
+        if "old" in sides and "new" in sides and sides["old"].shape.key == sides["new"].shape.key != []:
+            keyed = [
+                (files[side], [rows.shape.columns.index(name) for name in rows.shape.key])
+                for side, rows in sides.items()
+            ]
+            kept = lines.shared_keys(keyed, scratch)
+        first = {side: lines.first(file, findings.ROWS_SHOWN) for side, file in files.items()}
+        rows = RowCounts(added=counts.get("new", 0) - kept, changed=kept, removed=counts.get("old", 0) - kept)
+        shown += [findings.row_difference(table, rows, first.get("old", []), first.get("new", []))] * any(
+            counts.values()
+        )
+    return shown
+
+
+def _feeds(schema: Items, sequence: str, tables: Collection[str]) -> bool:
+    item = schema.get(f"sequence {sequence}")
+    return item is not None and any(f"table {table}" in item.needs for table in tables)

@@ -1,0 +1,162 @@
+"""A plan's databases on the server, and the dumps that they are made from."""
+
+import os
+import re
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+from psycopg.sql import Literal
+
+from planyard.errors import Unavailable
+from planyard.sandbox import disk
+from planyard.sandbox.databases.names import quoted
+from planyard.sandbox.databases.postgres import catalog
+from planyard.sandbox.databases.postgres.archive import Archive, Item
+from planyard.sandbox.databases.postgres.server import Connection, Server, ask
+from planyard.sandbox.databases.sandbox import DEADLINE_SECONDS, MARKER
+
+_END_OF_ROWS = b"\\.\n\n\n"
+# These would act on the world outside the copy.
+_NOT_RESTORED = ("SUBSCRIPTION", "PUBLICATION")
+# Their values are lists, which are stored already quoted.
+_LISTS = {"search_path", "temp_tablespaces", "session_preload_libraries", "local_preload_libraries"}
+
+
+class Copies:
+    """All of a plan's databases have names that begin with `name`, which is the sandbox's own."""
+
+    def __init__(self, server: Server, name: str) -> None:
+        self.server, self.name = server, name
+
+    def dump(self, database: str, folder: Path, *, rows: bool = True) -> Archive:
+        disk.remove(folder)
+        self.server.run(
+            "pg_dump",
+            database,
+            *("--format=directory", "--compress=0", "--no-sync", "--encoding=UTF8", f"--file={folder}"),
+            *(f"--exclude-schema={MARKER}*", f"--lock-wait-timeout={DEADLINE_SECONDS}s", "--no-subscriptions"),
+            *(() if rows else ("--schema-only",)),
+        )
+        archive = Archive(folder)
+        for table in archive.tables:
+            with archive.rows(table).open("r+b") as file:
+                end = file.seek(-len(_END_OF_ROWS), os.SEEK_END)
+                if file.read() == _END_OF_ROWS:
+                    file.truncate(end)
+        return archive
+
+    def make(self, database: str, archive: Archive, settings: dict[str, str], *, rows: bool = True) -> None:
+        """A new database like the source, holding the archive."""
+        with self._managing() as connection:
+            [(user, described)] = ask(
+                connection,
+                "SELECT current_user, to_jsonb(d) || jsonb_build_object('encoding', pg_encoding_to_char(encoding))"
+                " FROM pg_database d WHERE datname = %s",
+                self.server.source,
+            )
+            ask(connection, f"DROP DATABASE IF EXISTS {quoted(database)} WITH (FORCE)")
+            ask(connection, f"CREATE DATABASE {quoted(database)} TEMPLATE template0 {_locale(described)}")
+            ask(connection, f"REVOKE ALL ON DATABASE {quoted(database)} FROM PUBLIC")
+        listing = archive.folder / "restored.list"
+        skipped = {name for name, item in archive.schema.items() if _is_skipped(item, user)}
+        listing.write_text("".join(f"{number};\n" for name, number in archive.numbers.items() if name not in skipped))
+        how = ("--jobs=2",) if rows else ("--schema-only", "--single-transaction")
+        self.server.run(
+            "pg_restore",
+            database,
+            "--exit-on-error",
+            "--no-owner",
+            "--no-tablespaces",
+            f"--use-list={listing}",
+            *how,
+            archive.folder,
+        )
+        with self.server.connect(database) as connection:
+            for name, value in settings.items():
+                given = value if name in _LISTS and value else _text(value)
+                ask(connection, f"ALTER DATABASE {quoted(database)} SET {quoted(*name.split('.'))} TO {given}")
+
+    def replace_sandbox(
+        self, archive: Archive, settings: dict[str, str], note: str, before_drop: Callable[[], None]
+    ) -> None:
+        """The URL stays; the sandbox's sessions are ended, and reconnect."""
+        staging = f"{self.name}_next"
+        try:
+            self.make(staging, archive, settings)
+            with self._managing() as connection:
+                ask(connection, f"COMMENT ON DATABASE {staging} IS {_text(note)}")
+                before_drop()
+                ask(connection, f"DROP DATABASE IF EXISTS {self.name} WITH (FORCE)")
+                ask(connection, f"ALTER DATABASE {staging} RENAME TO {self.name}")
+        finally:
+            self.drop(staging)
+
+    def exists(self) -> bool:
+        with self._managing() as connection:
+            return bool(ask(connection, "SELECT 1 FROM pg_database WHERE datname = %s", self.name))
+
+    def drop(self, prefix: str) -> None:
+        with self._managing() as connection:
+            for (database,) in ask(
+                connection, "SELECT datname FROM pg_database WHERE starts_with(datname, %s)", prefix
+            ):
+                ask(connection, f"DROP DATABASE IF EXISTS {quoted(database)} WITH (FORCE)")
+
+    def quiet_facts(self) -> catalog.Facts:
+        """Waits for transactions that have written to the sandbox, whose work a dump would leave out in silence."""
+        deadline = time.monotonic() + DEADLINE_SECONDS
+        writing = """SELECT pid, backend_xid::text FROM pg_stat_activity
+                     WHERE datname = %s AND backend_xid IS NOT NULL AND backend_type = 'client backend'"""
+        with self.server.connect(self.name) as connection:
+            awaited = set(ask(connection, writing, self.name))
+            while awaited := awaited and awaited & set(ask(connection, writing, self.name)):
+                if time.monotonic() > deadline:
+                    raise Unavailable(
+                        f"session {min(awaited)[0]} kept a transaction open in the sandbox for {DEADLINE_SECONDS} s",
+                        hint="commit or end that transaction, and try again",
+                    )
+                time.sleep(0.05)
+            return catalog.facts(connection)
+
+    @contextmanager
+    def _managing(self) -> Iterator[Connection]:
+        with ExitStack() as stack:
+            try:
+                connection = stack.enter_context(self.server.connect(self.server.source))
+            except Unavailable as error:
+                if "does not exist" not in error.message:
+                    raise
+                connection = stack.enter_context(self.server.connect("postgres"))  # the copies outlive their source
+            # Waits out a killed worker's CREATE DATABASE, which the server carries on with.
+            ask(connection, "SELECT pg_advisory_lock(hashtextextended(%s, 0))", self.name)
+            yield connection
+
+
+def _is_skipped(item: Item, user: str) -> bool:
+    """Also what only another role, or the owner of what a new database already has, could restore."""
+    about_others = item.kind in {"COMMENT", "ACL"} and re.match(r"EXTENSION |SCHEMA public$", item.tag)
+    others_defaults = item.kind == "DEFAULT ACL" and item.owner != user
+    built_in = item.kind == "ACL" and item.schema == "pg_catalog"
+    return bool(item.kind.startswith(_NOT_RESTORED) or about_others or others_defaults or built_in)
+
+
+def _locale(described: dict[str, str | None]) -> str:
+    clauses = {
+        "ENCODING": described["encoding"],
+        "LC_COLLATE": described["datcollate"],
+        "LC_CTYPE": described["datctype"],
+    }
+    if provider := {"c": "libc", "i": "icu", "b": "builtin"}.get(described.get("datlocprovider") or ""):
+        locale = described.get("datlocale") or described.get("daticulocale")
+        clauses |= {
+            "LOCALE_PROVIDER": provider,
+            f"{provider.upper()}_LOCALE": locale,
+            "ICU_RULES": described.get("daticurules"),
+        }
+    return " ".join(f"{name} {_text(value)}" for name, value in clauses.items() if value)
+
+
+def _text(value: str) -> str:
+    return Literal(value).as_string()

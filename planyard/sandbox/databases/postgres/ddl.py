@@ -1,0 +1,79 @@
+"""From one schema to another: what differs is dropped and made again, with all that depends on it."""
+
+import re
+from collections.abc import Iterable
+
+from planyard.sandbox.databases import findings
+from planyard.sandbox.databases.names import quoted
+from planyard.sandbox.databases.postgres.archive import POST_DATA, Item, Items, differing, with_dependents
+from planyard.sandbox.databases.postgres.server import Connection, ask
+
+_OWNED = {
+    "TABLE",
+    "VIEW",
+    "MATERIALIZED VIEW",
+    "SEQUENCE",
+    "FUNCTION",
+    "PROCEDURE",
+    "AGGREGATE",
+    "TYPE",
+    "DOMAIN",
+    "SCHEMA",
+}
+_REFUSED = ("EXTENSION", "FOREIGN", "SERVER", "USER MAPPING", "EVENT TRIGGER", "PUBLICATION", "BLOB", "LARGE OBJECT")
+_PARTITIONED = re.compile(r"^\)\s*(PARTITION BY|INHERITS) ", re.MULTILINE)
+_COMMENT = re.compile(r"""COMMENT ON (?:[^"']|"[^"]*")+? IS (?=E?')""")
+
+
+def renewed(old: Items, new: Items) -> list[str]:
+    """The names to drop from `old` and make from `new`; the same whichever way it goes. Refuses what cannot be."""
+    changed = set(differing(old, new))
+    found = set(changed)
+    for name in changed:
+        item = old.get(name) or new[name]
+        if item.kind.startswith(_REFUSED) or (
+            item.kind == "ACL" and item.tag.startswith("SCHEMA") and set(item.needs) - changed
+        ):
+            raise findings.unsupported(f"the plan made, changed or dropped {name}")
+        # A grant or an identity has no DROP of its own, so it goes by renewing what it belongs to.
+        if not item.drop and item.kind not in {"COMMENT", "MATERIALIZED VIEW DATA"}:
+            found.update(needed for needed in item.needs if (old.get(needed) or new[needed]).kind != "SCHEMA")
+    while (wider := with_dependents(with_dependents(found, old), new)) != found:
+        found = wider
+    names = [name for name in old | new if name in found]
+    for name in names:
+        item = old.get(name) or new[name]
+        if item.kind.endswith(" ATTACH") or any(
+            _PARTITIONED.search(side[name].create) for side in (old, new) if name in side
+        ):
+            raise findings.unsupported(f"the plan changed {name}, in a family of partitioned or inheriting tables")
+        if item.kind == "MATERIALIZED VIEW" and name not in changed:
+            raise findings.unsupported(f"the plan replaced something under {name}")
+    return names
+
+
+def drop(connection: Connection, items: Iterable[Item]) -> None:
+    """`items` are in the order of their making."""
+    for item in reversed(list(items)):
+        if item.kind == "COMMENT" and (about := _COMMENT.match(item.create)):
+            ask(connection, f"{about[0]}NULL")
+        elif item.drop:
+            ask(connection, item.drop)
+
+
+def make(connection: Connection, items: Items, replaced: Items, *, late: bool) -> None:
+    """The early items are those that rows need, the late ones the rest. Each takes its forerunner's owner and place."""
+    for name, item in items.items():
+        # Comments and grants have no section, and follow what they are about.
+        section = item.section if item.section > 1 else POST_DATA
+        if (section == POST_DATA) != late:
+            continue
+        earlier = replaced.get(name)
+        ask(connection, "SELECT set_config('default_tablespace', %s, true)", earlier.tablespace if earlier else "")
+        ask(connection, "SELECT set_config('default_table_access_method', %s, true)", item.access_method or "heap")
+        ask(connection, item.create)
+        if earlier and earlier.owner and item.kind in _OWNED and item.drop.startswith("DROP "):
+            ask(
+                connection,
+                f"ALTER {item.drop.removeprefix('DROP ').rstrip().removesuffix(';')} OWNER TO {quoted(earlier.owner)}",
+            )

@@ -1,0 +1,100 @@
+"""Tables as files with a row a line, in COPY's text format. `sort` and `comm` compare them in flat memory."""
+
+import filecmp
+import os
+import subprocess
+from collections.abc import Iterator, Sequence
+from itertools import islice
+from pathlib import Path
+
+from planyard.errors import PlanyardError, readable
+from planyard.sandbox import locks
+from planyard.sandbox.databases.postgres.server import Connection
+
+_CHUNK = 1 << 20
+
+
+def identical(one: Path, other: Path) -> bool:
+    filecmp.clear_cache()
+    return one.samefile(other) or filecmp.cmp(one, other, shallow=False)
+
+
+def subtract(old: Path, new: Path, only_old: Path, only_new: Path) -> bool:
+    """Write the lines that each file has and the other lacks, repeats counted. Returns whether there are any."""
+    if identical(old, new):
+        return False
+    ordered = [only_old.with_suffix(".sorted-old"), only_old.with_suffix(".sorted-new")]
+    _run(
+        *(
+            (["sort", "-S", "64M", "-T", only_old.parent, file], to)
+            for file, to in zip((old, new), ordered, strict=True)
+        )
+    )
+    _run((["comm", "-23", *ordered], only_old), (["comm", "-13", *ordered], only_new))
+    for file in ordered:
+        file.unlink()
+    return bool(only_old.stat().st_size or only_new.stat().st_size)
+
+
+def count(file: Path) -> int:
+    return sum(chunk.count(b"\n") for chunk in _chunks(file))
+
+
+def first(file: Path, limit: int) -> list[list[str | None]]:
+    with file.open("rb") as rows:
+        return [
+            [None if field == b"\\N" else readable(field) for field in row[:-1].split(b"\t")]
+            for row in islice(rows, limit)
+        ]
+
+
+def shared_keys(files: Sequence[tuple[Path, list[int]]], scratch: Path) -> int:
+    """How many rows of the first file have the key of a row of the second. Each comes with its key's positions."""
+    keys = [scratch / "old.keys", scratch / "new.keys"]
+    for (file, positions), target in zip(files, keys, strict=True):
+        with file.open("rb") as rows, target.open("wb") as out:
+            fields = (row[:-1].split(b"\t") for row in rows)
+            out.writelines(b"\t".join([row[position] for position in positions]) + b"\n" for row in fields)
+    unshared = count(scratch / "gone") if subtract(keys[0], keys[1], scratch / "gone", scratch / "come") else 0
+    return count(keys[0]) - unshared
+
+
+def load(connection: Connection, statement: str, file: Path) -> None:
+    with connection.cursor() as cursor, cursor.copy(statement.encode()) as copy:
+        for chunk in _chunks(file):
+            copy.write(chunk)
+
+
+def unload(connection: Connection, query: str, file: Path) -> None:
+    with (
+        file.open("wb") as out,
+        connection.cursor() as cursor,
+        cursor.copy(f"COPY ({query}) TO STDOUT".encode()) as copy,
+    ):
+        out.writelines(copy)
+
+
+def _chunks(file: Path) -> Iterator[bytes]:
+    with file.open("rb") as rows:
+        while chunk := rows.read(_CHUNK):
+            yield chunk
+
+
+def _run(*jobs: tuple[Sequence[object], Path]) -> None:
+    """Each command, with the file for its output; all at once."""
+    running = []
+    for command, target in jobs:
+        with target.open("wb") as out:
+            environment = os.environ | {"LC_ALL": "C"}
+            running.append(
+                subprocess.Popen(
+                    list(map(str, command)),
+                    stdout=out,
+                    stderr=subprocess.PIPE,
+                    env=environment,
+                    pass_fds=locks.inheritable(),
+                )
+            )
+    said = b"".join([process.communicate()[1] for process in running])
+    if any(process.returncode for process in running):
+        raise PlanyardError(f"comparing rows failed: {readable(said).strip()}", hint="remove the cause, and try again")

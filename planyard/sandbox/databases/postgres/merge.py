@@ -1,0 +1,192 @@
+"""Taking the source from one side of a changeset to the other, in one transaction that the caller ends."""
+
+import time
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from psycopg import errors
+
+from planyard.errors import Conflict
+from planyard.sandbox.databases import findings
+from planyard.sandbox.databases.findings import Clashes
+from planyard.sandbox.databases.names import listed, quoted
+from planyard.sandbox.databases.postgres import catalog, constraints, ddl, lines, sequences
+from planyard.sandbox.databases.postgres.archive import Item, Items, definition, with_dependents
+from planyard.sandbox.databases.postgres.changeset import Changeset
+from planyard.sandbox.databases.postgres.copies import Copies
+from planyard.sandbox.databases.postgres.rows import RowMerge
+from planyard.sandbox.databases.postgres.server import Connection, ask, locked
+from planyard.sandbox.databases.sandbox import DEADLINE_SECONDS
+
+
+@dataclass(frozen=True)
+class Merge:
+    """`before` and `after` are "old" and "new", or the reverse. `origin` is the source's own spelling of "old"."""
+
+    connection: Connection
+    copies: Copies
+    changeset: Changeset
+    origin: Items
+    scratch: Path
+    resource: str
+    before: str
+    after: str
+
+    def run(self, *, rehearsal: bool = False) -> None:
+        """Raises Outdated if the source has changed what the plan did, Conflict if the result breaks a constraint."""
+        try:
+            source = self._lock()
+            merges = self._check_rows(rehearsal=rehearsal)
+            self._write(source, merges, rehearsal=rehearsal)
+        except (errors.IntegrityError, errors.DependentObjectsStillExist, errors.DuplicateTable) as error:
+            said = ": ".join(filter(None, (error.diag.message_primary, error.diag.message_detail)))
+            raise findings.broken_constraint(self.resource, error.diag.table_name or "schema", said) from error
+
+    def _renewed(self, side: str) -> Items:
+        return {name: item for name, item in self.changeset.schemas[side].items() if name in self._names}
+
+    @cached_property
+    def _names(self) -> set[str]:
+        return set(self.changeset.renewed)
+
+    @cached_property
+    def _written(self) -> dict[str, str]:
+        """The source's tables whose rows change: names in SQL by label."""
+        tables = self.changeset.merged | self.changeset.whole
+        return {label: sides[self.before].shape.name for label, sides in tables.items() if self.before in sides}
+
+    def _lock(self) -> Items:
+        """Check the source's schema, and lock the tables that change. Returns that schema."""
+        schema = self.changeset.schemas[self.before]
+        # DDL locks the tables that it names; all locks are taken at the start, as raising one later invites deadlock.
+        altered = {
+            needed
+            for side in self.changeset.schemas.values()
+            for name in self._names & side.keys()
+            for needed in _tables_of(name, side)
+        } & schema.keys()
+        modes = dict.fromkeys(self._written.values(), "EXCLUSIVE")
+        modes |= {_name(schema[name]): "ACCESS EXCLUSIVE" for name in altered}
+        deadline = time.monotonic() + DEADLINE_SECONDS
+        while time.monotonic() < deadline:
+            fingerprint = catalog.fingerprint(self.connection, list(modes))
+            source = self.copies.dump(self.copies.server.source, self.scratch / "source", rows=False).schema
+            self._check_schema(source, altered)
+            while not self._try_to_lock(modes):
+                if time.monotonic() > deadline:
+                    raise locked(self.copies.server.source)
+            if catalog.fingerprint(self.connection, list(modes)) == fingerprint:
+                return source
+            ask(self.connection, "ROLLBACK TO locking")
+        raise locked(self.copies.server.source)
+
+    def _try_to_lock(self, modes: dict[str, str]) -> bool:
+        """Gives way well before the server would look for a deadlock, so that nobody else's transaction is aborted."""
+        try:
+            ask(self.connection, "SAVEPOINT locking; SET LOCAL statement_timeout = 400")
+            for mode in ("ACCESS EXCLUSIVE", "EXCLUSIVE"):
+                if tables := sorted(table for table in modes if modes[table] == mode):
+                    ask(self.connection, f"LOCK {', '.join(f'ONLY {table}' for table in tables)} IN {mode} MODE")
+            ask(self.connection, "SET LOCAL statement_timeout = 0")
+        except (errors.QueryCanceled, errors.DeadlockDetected):
+            ask(self.connection, "ROLLBACK TO locking")
+            time.sleep(0.1)
+            return False
+        return True
+
+    def _check_schema(self, source: Items, altered: set[str]) -> None:
+        before, clashes = self.changeset.schemas[self.before], Clashes(self.resource)
+        written = {f"table {label}" for label in self._written}
+        triggers = {
+            name
+            for side in (source, before)
+            for name, item in side.items()
+            if item.kind == "TRIGGER" and written & set(item.needs)
+        }
+        for name in sorted(with_dependents(self._names, source) | written | triggers | (altered - source.keys())):
+            found = definition(source.get(name))
+            as_at_origin = self.before == "old" and found == definition(self.origin.get(name))
+            if as_at_origin and found and name not in before:
+                raise findings.unsupported(f"the plan replaced something under {name}")
+            if not as_at_origin and found != definition(before.get(name)):
+                is_table = name.startswith("table ")
+                clashes.add(name.removeprefix("table ") if is_table else name, "schema_changed")
+        clashes.refuse()
+
+    def _check_rows(self, *, rehearsal: bool) -> dict[str, RowMerge]:
+        clashes, merges = Clashes(self.resource), {}
+        catalog.see_extensions(self.connection)
+        for number, (label, sides) in enumerate(self.changeset.merged.items()):
+            merge = merges[self._written[label]] = RowMerge.load(
+                self.connection, number, sides[self.before], sides[self.after]
+            )
+            if rehearsal:
+                merge.forget_rows_deleted_on_both_sides(Path(sides[self.before].file))
+            merge.check(label, clashes)
+        ask(self.connection, "SET LOCAL search_path = ''")
+        for label, sides in self.changeset.whole.items():
+            if rows := sides.get(self.before):
+                present = self.scratch / "present.rows"
+                lines.unload(
+                    self.connection, f"SELECT {listed(rows.shape.columns)} FROM ONLY {rows.shape.name}", present
+                )
+                if lines.subtract(Path(rows.file), present, self.scratch / "gone", self.scratch / "come"):
+                    clashes.add(label, "table_changed")
+                present.unlink()
+        clashes.refuse()
+        return merges
+
+    def _write(self, source: Items, merges: dict[str, RowMerge], *, rehearsal: bool) -> None:
+        connection, dropped, made = self.connection, self._renewed(self.before), self._renewed(self.after)
+        refilled = [
+            name for label, name in self._written.items() if f"table {label}" not in self._names and name not in merges
+        ]
+        constraints.refuse_unstoppable_triggers(connection, [*merges, *refilled])
+        if merges or refilled:
+            # Triggers and cascades are off: their effects are already among the plan's rows.
+            ask(connection, "SET LOCAL session_replication_role = replica")
+        reached = {
+            _name(item): sequences.read(connection, _name(item)) for item in dropped.values() if item.kind == "SEQUENCE"
+        }
+        ddl.drop(connection, dropped.values())
+        ddl.make(connection, made, source, late=False)
+        for sides in self.changeset.whole.values():
+            if rows := sides.get(self.after):
+                table, is_refilled = rows.shape.name, rows.shape.name in refilled
+                if is_refilled:
+                    ask(connection, f"DELETE FROM ONLY {table}")
+                columns = f"({listed(rows.shape.columns)})" if rows.shape.columns else ""
+                # Frozen rows are seen by older snapshots too, to which a new table would otherwise look empty.
+                lines.load(connection, f"COPY {table} {columns} FROM STDIN (FREEZE {not is_refilled})", Path(rows.file))
+        catalog.see_extensions(connection)
+        for merge in merges.values():
+            merge.write()
+        ask(connection, "SET LOCAL search_path = ''")
+        ddl.make(connection, made, source, late=True)
+        clashes = Clashes(self.resource)
+        constraints.check(connection, merges, refilled, clashes)
+        clashes.refuse(Conflict)
+        for view in self.changeset.refreshed:
+            if ask(connection, "SELECT to_regclass(%s)", view)[0][0]:
+                ask(connection, f"REFRESH MATERIALIZED VIEW {view}")
+        if not rehearsal:  # a sequence is not rolled back
+            wanted = self.changeset.sequences[self.after]
+            for sequence in wanted.keys() | (reached.keys() & {_name(item) for item in made.values()}):
+                sequences.advance(
+                    connection, sequence, *(side[sequence] for side in (wanted, reached) if sequence in side)
+                )
+
+
+def _name(item: Item) -> str:
+    return quoted(item.schema, item.tag)
+
+
+def _tables_of(name: str, schema: Items) -> set[str]:
+    """The tables that making or dropping an item locks."""
+    item = schema[name]
+    if item.kind == "TABLE":
+        return {name}
+    if item.kind in {"VIEW", "MATERIALIZED VIEW", "COMMENT", "FUNCTION"}:
+        return set()
+    return {needed for needed in item.needs if needed.startswith("table ") and not needed.startswith("table attach")}

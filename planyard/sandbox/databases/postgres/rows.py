@@ -1,0 +1,75 @@
+"""Merging one table's rows by key, inside the source's transaction."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from planyard.errors import CONFLICTS_LISTED
+from planyard.sandbox.databases.findings import Clashes
+from planyard.sandbox.databases.names import listed, matching, quoted
+from planyard.sandbox.databases.postgres import lines
+from planyard.sandbox.databases.postgres.catalog import Shape
+from planyard.sandbox.databases.postgres.changeset import Rows
+from planyard.sandbox.databases.postgres.server import Connection, ask
+
+
+@dataclass(frozen=True)
+class RowMerge:
+    """The two versions of the rows that differ are in the temporary tables `before` and `after`."""
+
+    connection: Connection
+    shape: Shape
+    before: str
+    after: str
+
+    @classmethod
+    def load(cls, connection: Connection, number: int, before: Rows, after: Rows) -> "RowMerge":
+        merge = cls(connection, before.shape, f"pg_temp.before_{number}", f"pg_temp.after_{number}")
+        for name, rows in ((merge.before, before), (merge.after, after)):
+            ask(
+                connection,
+                f"CREATE TABLE {name} AS SELECT {listed(merge.shape.columns)} FROM {merge.shape.name} WITH NO DATA",
+            )
+            lines.load(connection, f"COPY {name} FROM STDIN", Path(rows.file))
+            ask(connection, f"ANALYZE {name}")
+        return merge
+
+    def forget_rows_deleted_on_both_sides(self, file: Path) -> None:
+        """They are no conflict, and an undo must not bring them back."""
+        missing = [
+            f"NOT EXISTS (SELECT 1 FROM ONLY {rows} x WHERE {matching(self.shape.key, 'x', 'r')})"
+            for rows in (self.after, self.shape.name)
+        ]
+        delete = f"DELETE FROM {self.before} r WHERE {' AND '.join(missing)}"
+        if self.connection.execute(delete.encode()).rowcount:
+            lines.unload(self.connection, f"TABLE {self.before}", file)
+
+    def check(self, label: str, clashes: Clashes) -> None:
+        key, columns = ", ".join(f"to_jsonb(r.{quoted(column)})" for column in self.shape.key), self.shape.columns
+        in_source = f"SELECT 1 FROM ONLY {self.shape.name} s WHERE {matching(self.shape.key, 's', 'r')}"
+        same = f"ROW({listed(columns, 's')})::text = ROW({listed(columns, 'r')})::text"
+        kept, known = (
+            f"SELECT 1 FROM {rows} x WHERE {matching(self.shape.key, 'x', 'r')}" for rows in (self.after, self.before)
+        )
+        query = f"""
+            SELECT count(*) OVER (), * FROM (
+                SELECT CASE WHEN NOT EXISTS ({in_source}) THEN 'deleted_in_source'
+                            WHEN EXISTS ({kept}) THEN 'both_modified'
+                            ELSE 'deleted_by_plan' END, {key}
+                FROM {self.before} r WHERE NOT EXISTS ({in_source} AND {same})
+                UNION ALL
+                SELECT 'both_added', {key} FROM {self.after} r
+                WHERE EXISTS ({in_source}) AND NOT EXISTS ({known})
+            ) found LIMIT {CONFLICTS_LISTED}"""
+        clashes.add_rows(label, self.shape.key, ask(self.connection, query))
+
+    def write(self) -> None:
+        """All out, then all in, so that rows can swap a unique value."""
+        table, columns = self.shape.name, listed(self.shape.columns)
+        ask(
+            self.connection,
+            f"DELETE FROM ONLY {table} s USING {self.before} r WHERE {matching(self.shape.key, 's', 'r')}",
+        )
+        ask(
+            self.connection,
+            f"INSERT INTO {table} ({columns}) OVERRIDING SYSTEM VALUE SELECT {columns} FROM {self.after}",
+        )

@@ -1,0 +1,71 @@
+"""Sequences: a range of its own for each sandbox, and the larger value for the source."""
+
+import json
+import re
+
+from psycopg.sql import Literal
+
+from planyard.sandbox.databases.postgres.archive import Item
+from planyard.sandbox.databases.postgres.catalog import LABEL, RELATIONS
+from planyard.sandbox.databases.postgres.server import Connection, ask
+
+# How far apart the ranges lie, by the sequence's type.
+_GAPS = {"bigint": 100_000, "integer": 10_000}
+_SET = re.compile(r", (-?\d+), (true|false)\);\s*$")
+
+
+def position(item: Item) -> tuple[int, bool]:
+    """The last value, and whether it has been handed out; so later positions compare greater."""
+    found = _SET.search(item.create)
+    assert found, item.create  # noqa: S101 - pg_dump writes nothing else
+    return int(found[1]), found[2] == "true"
+
+
+def spread(source: Connection, sandbox: Connection, name: str) -> str:
+    """Move the sandbox's id sequences ahead, clear of the source's and of other plans'. The source is not touched.
+
+    Each sandbox's ranges are noted in the comment on its database, which is returned.
+    """
+    feeding = f"""
+        SELECT {LABEL}, c.oid::regclass::text, s.seqtypid::regtype::text, s.seqmax, s.seqincrement,
+            coalesce(pg_sequence_last_value(c.oid), s.seqstart)
+        FROM {RELATIONS} JOIN pg_sequence s ON s.seqrelid = c.oid
+        WHERE s.seqincrement > 0 AND NOT s.seqcycle AND EXISTS (
+            SELECT 1 FROM pg_depend d
+            WHERE (d.objid = c.oid AND d.deptype IN ('a', 'i'))
+                OR (d.refobjid = c.oid AND d.classid = 'pg_attrdef'::regclass))"""
+    ask(source, "SELECT pg_advisory_lock(hashtextextended('planyard ranges', 0))")
+    [(database,)] = ask(source, "SELECT current_database()")
+    noted = ask(
+        source, "SELECT shobj_description(oid, 'pg_database') FROM pg_database WHERE starts_with(datname, 'planyard_')"
+    )
+    notes = [json.loads(note) for (note,) in noted if note and note.startswith('{"planyard"')]
+    others = [note["ranges"] for note in notes if note["planyard"] == database]
+    ranges = {}
+    for label, sequence, kind, largest, step, value in ask(sandbox, feeding):
+        if gap := _GAPS.get(kind):
+            block = value // gap + 2
+            while any(other.get(label) == block for other in others):
+                block += 1
+            if (block + 1) * gap < largest:
+                ranges[label] = block
+                ask(sandbox, "SELECT setval(%s, %s)", sequence, value + (block * gap - value) // step * step)
+    note = json.dumps({"planyard": database, "ranges": ranges})
+    ask(source, f"COMMENT ON DATABASE {name} IS {Literal(note).as_string()}")
+    return note
+
+
+def read(connection: Connection, sequence: str) -> tuple[int, bool]:
+    [(value, called)] = ask(connection, f"SELECT last_value, is_called FROM {sequence}")
+    return value, called
+
+
+def advance(connection: Connection, sequence: str, *positions: tuple[int, bool]) -> None:
+    """To the furthest of `positions`, unless it is further already."""
+    [(step,)] = ask(
+        connection, "SELECT sign(seqincrement)::int FROM pg_sequence WHERE seqrelid = %s::regclass", sequence
+    )
+    present = read(connection, sequence)
+    furthest = max(present, *positions, key=lambda at: (at[0] * step, at[1]))
+    if furthest != present:
+        ask(connection, "SELECT setval(%s, %s, %s)", sequence, *furthest)

@@ -1,0 +1,130 @@
+"""Reaching a PostgreSQL server, by psycopg and by its own tools, with deadlines."""
+
+import os
+import re
+import shutil
+import subprocess
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import psycopg
+from psycopg.conninfo import conninfo_to_dict, make_conninfo
+
+from planyard import urls
+from planyard.errors import PlanyardError, Unavailable, readable
+from planyard.sandbox import locks
+from planyard.sandbox.databases.sandbox import DEADLINE_SECONDS
+
+Connection = psycopg.Connection[tuple[Any, ...]]
+
+# Rows are compared as text, so every session must write them alike.
+_SETTINGS = {
+    "TimeZone": "UTC",
+    "DateStyle": "ISO,YMD",
+    "IntervalStyle": "postgres",
+    "extra_float_digits": "3",
+    "bytea_output": "hex",
+    "lc_monetary": "C",
+    "search_path": "",
+    "row_security": "off",
+    "check_function_bodies": "off",
+    "standard_conforming_strings": "on",
+    "default_transaction_isolation": "read\\ committed",
+    "synchronous_commit": "on",
+    "statement_timeout": "0",
+    "idle_in_transaction_session_timeout": "0",
+    "lock_timeout": f"{DEADLINE_SECONDS}s",
+}
+_LINK = {
+    "connect_timeout": DEADLINE_SECONDS,
+    "keepalives_idle": DEADLINE_SECONDS,
+    "keepalives_interval": 2,
+    "keepalives_count": 5,
+    "tcp_user_timeout": 3000 * DEADLINE_SECONDS,
+}
+
+
+class Server:
+    """The server of one source."""
+
+    def __init__(self, url: str) -> None:
+        given: dict[str, Any] = conninfo_to_dict(urls.without_driver(url))
+        self.source: str = given.pop("dbname")
+        self._password = given.pop("password", None)
+        options = " ".join([given.get("options", ""), *(f"-c {name}={value}" for name, value in _SETTINGS.items())])
+        self._address = _LINK | given | {"options": options, "client_encoding": "UTF8", "application_name": "planyard"}
+
+    @contextmanager
+    def connect(self, database: str) -> Iterator[Connection]:
+        """In autocommit; a transaction that is open at the end is rolled back."""
+        try:
+            connection = psycopg.connect(
+                self._conninfo(database), password=self._password, autocommit=True, prepare_threshold=None
+            )
+        except psycopg.Error as error:
+            cause = str(error).splitlines()[0]
+            raise Unavailable(f"PostgreSQL cannot be reached: {cause}", hint="check the server and the URL") from error
+        try:
+            yield connection
+        except psycopg.errors.LockNotAvailable as error:
+            raise locked(database) from error
+        except psycopg.Error as error:
+            said = error.diag.message_primary or str(error)
+            raise PlanyardError(
+                f"PostgreSQL: {said}", hint=error.diag.message_hint or "remove the cause, and try again"
+            ) from error
+        finally:
+            connection.close()
+
+    def run(self, tool: str, database: str, *words: str | Path) -> None:
+        done = subprocess.run(
+            [self._tools / tool, "--no-password", f"--dbname={self._conninfo(database)}", *words],
+            env=os.environ | {"LC_MESSAGES": "C"} | ({"PGPASSWORD": self._password} if self._password else {}),
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            check=False,
+            pass_fds=locks.inheritable(),
+        )
+        if b"due to statement timeout" in done.stderr:
+            raise locked(database)
+        if done.returncode:
+            said = readable(done.stderr).strip()[:1000] or f"{tool} ended with status {done.returncode}"
+            raise PlanyardError(said, hint="remove the cause, and try again")
+
+    @cached_property
+    def _tools(self) -> Path:
+        """The folder of the oldest pg_dump that can read the server; a newer one may write what it does not know."""
+        with self.connect(self.source) as connection:
+            wanted = connection.info.server_version // 10_000
+        found = {}
+        for tool in (shutil.which("pg_dump"), *Path("/usr/lib/postgresql").glob("*/bin/pg_dump")):
+            said = subprocess.run([tool, "--version"], capture_output=True, check=False).stdout if tool else b""
+            if tool and (number := re.search(rb"\d+", said)) and int(number[0]) >= wanted:
+                found[int(number[0])] = Path(tool).parent
+                if wanted in found:
+                    break
+        if not found:
+            raise Unavailable(
+                f"there is no pg_dump of version {wanted} or newer on the yard's PATH",
+                hint=f"install it (for example postgresql-client-{wanted}), then run `planyard down`",
+            )
+        return found[min(found)]
+
+    def _conninfo(self, database: str) -> str:
+        return make_conninfo("", **self._address, dbname=database)
+
+
+def locked(database: str) -> Unavailable:
+    return Unavailable(
+        f"a table in {database} stayed locked by an open transaction for {DEADLINE_SECONDS} s",
+        hint="commit or end that transaction, and try again",
+    )
+
+
+def ask(connection: Connection, query: str, *values: object) -> list[tuple[Any, ...]]:
+    """Run one statement. A `%` in it is a placeholder only if there are values."""
+    cursor = connection.execute(query.encode(), values or None)
+    return cursor.fetchall() if cursor.description else []

@@ -1,0 +1,190 @@
+"""All that differs between two snapshots, attached as `old` and `new`. Differing rows go into `changes`."""
+
+import sqlite3
+from collections.abc import Collection
+from dataclasses import dataclass
+
+import msgspec
+
+from planyard.events.values import Difference, RowCounts
+from planyard.sandbox.databases import findings
+from planyard.sandbox.databases.names import listed, matching, quoted
+from planyard.sandbox.databases.sqlite import schema
+from planyard.sandbox.databases.sqlite.schema import Schema, Shape
+
+ROWID = "planyard rowid"
+
+
+class Merged(msgspec.Struct):
+    """A table that lands row by row. Its differing rows are in `old_<number>` and `new_<number>`."""
+
+    number: int
+    shape: Shape
+
+    def rows(self, side: str) -> str:
+        return f"changes.{side}_{self.number}"
+
+
+class Changeset(msgspec.Struct):
+    """`whole` tables land as they are, if the source's are unchanged; `emptied` ones are made without their rows."""
+
+    schemas: dict[str, Schema]
+    merged: dict[str, Merged] = {}
+    whole: list[str] = []
+    emptied: list[str] = []
+    sequences: dict[str, int] = {}
+    settings: dict[str, dict[str, int]] = {}
+
+    @property
+    def redefined(self) -> list[str]:
+        old, new = self.schemas["old"], self.schemas["new"]
+        return [name for name in old | new if old.get(name) != new.get(name)]
+
+    @property
+    def is_empty(self) -> bool:
+        return not (self.redefined or self.merged or self.whole or self.sequences or self.settings)
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """`excluded` are tables, in lower case."""
+
+    connection: sqlite3.Connection
+    excluded: Collection[str]
+
+    def changeset(self) -> Changeset:
+        found = Changeset({side: schema.read(self.connection, side) for side in ("old", "new")})
+        old, new = (schema.tables(found.schemas[side]) for side in ("old", "new"))
+        for number, table in enumerate(old | new):
+            if table.lower() in self.excluded:
+                found.emptied += [table] * (table not in old)
+            elif old.get(table) != new.get(table):
+                found.whole.append(table)
+            elif (shape := schema.shape(self.connection, table, "old", "new")).key:
+                if self._collect(table, merged := Merged(number, shape)):
+                    found.merged[table] = merged
+            elif differs(self.connection, table, "old", "new"):
+                found.whole.append(table)
+        _keep_shadow_tables_together(found)
+        before, after = (schema.sequences(self.connection, side) for side in ("old", "new"))
+        counters = {table: after.get(table, 0) for table in new if table.lower() not in self.excluded}
+        found.sequences = {table: value for table, value in counters.items() if value != before.get(table, 0)}
+        for name in schema.SETTINGS:
+            values = {side: schema.setting(self.connection, side, name) for side in ("old", "new")}
+            found.settings |= {name: values} if values["old"] != values["new"] else {}
+        return found
+
+    def check_carried(self, found: Changeset, by_setup: Collection[str]) -> None:
+        """Refuse by name what a merge would get wrong."""
+        old, new = found.schemas["old"], found.schemas["new"]
+        for collation in schema.custom_collations(self.connection, "new"):
+            raise findings.unsupported(f"the plan uses the custom collation {collation}")
+        for name in found.redefined:
+            item = old.get(name) or new[name]
+            if item.is_virtual or new.get(name, item).is_virtual:
+                raise findings.unsupported(f"the plan made, changed or dropped the virtual table {item.name}")
+            if item.kind == "table" and item.name.lower() in self.excluded and name in old:
+                raise findings.excluded_but_redefined(item.name)
+        for name in (*found.redefined, *(f"table {table}" for table in (*found.merged, *found.whole))):
+            if name in by_setup:
+                raise findings.changed_by_setup(name)
+        before = schema.sequences(self.connection, "old")
+        for table, value in found.sequences.items():
+            if value < before.get(table, 0) and f"table {table}" not in found.redefined:
+                raise findings.unsupported(f"the plan set back the AUTOINCREMENT counter of {table}")
+
+    def differences(self, found: Changeset) -> list[Difference]:
+        old, new = ({name: item.sql for name, item in found.schemas[side].items()} for side in ("old", "new"))
+        shown = [findings.schema_difference(name, old.get(name), new.get(name)) for name in found.redefined]
+        shown += [
+            findings.schema_difference(name, str(both["old"]), str(both["new"]))
+            for name, both in found.settings.items()
+        ]
+        for table, merged in found.merged.items():
+            key = matching(merged.shape.key, "o", "n")
+            changed = self._count(f"{merged.rows('old')} o JOIN {merged.rows('new')} n ON {key}")
+            shown += self._rows(
+                table, {side: merged.rows(side) for side in ("old", "new")}, changed, merged.shape.columns
+            )
+        for table in found.whole:
+            sides = {side: quoted(side, table) for side in ("old", "new") if f"table {table}" in found.schemas[side]}
+            keys = [schema.shape(self.connection, table, side).key for side in sides]
+            kept = 0
+            if keys[0] and keys.count(keys[0]) == len(found.schemas):
+                kept = self._count(f"{sides['old']} o JOIN {sides['new']} n ON {matching(keys[0], 'o', 'n')}")
+            shown += self._rows(table, sides, kept)
+        return shown
+
+    def _collect(self, table: str, merged: Merged) -> bool:
+        shape, run = merged.shape, self.connection.execute
+        old, new, key = quoted("old", table), quoted("new", table), matching(shape.key, "n", "o")
+        for side in ("old", "new"):
+            run(f"CREATE TABLE {merged.rows(side)} ({listed([ROWID, *shape.columns])})")
+        old_row, new_row = (
+            f"{f'{at}.{shape.rowid}' if shape.rowid else 'NULL'}, {listed(shape.columns, at)}" for at in "on"
+        )
+        unchanged = f"SELECT 1 FROM {new} n WHERE {key} AND {shape.same('n', 'o')}"
+        gone = run(
+            f"INSERT INTO {merged.rows('old')} SELECT {old_row} FROM {old} o WHERE NOT EXISTS ({unchanged})"
+        ).rowcount
+        come = run(
+            f"INSERT INTO {merged.rows('new')} SELECT {new_row} FROM {merged.rows('old')} o JOIN {new} n ON {key}"
+        ).rowcount
+        if added := self._count(new) - (self._count(old) - gone + come):
+            known = f"SELECT 1 FROM {old} o WHERE {matching(shape.key, 'o', 'n')}"
+            found = run(
+                f"INSERT INTO {merged.rows('new')} SELECT {new_row} FROM {new} n WHERE NOT EXISTS ({known})"
+            ).rowcount
+            # Every row of the sandbox must be accounted for: unchanged, changed or added.
+            if found != added:
+                raise findings.unsupported(f"the key of {table} does not tell its rows apart")
+        for side in ("old", "new") if gone or added else ():
+            run(f"CREATE INDEX {merged.rows(side)}_key ON {side}_{merged.number} ({listed(shape.key)})")
+        return bool(gone or added)
+
+    def _count(self, rows: str) -> int:
+        return int(self.connection.execute(f"SELECT count(*) FROM {rows}").fetchone()[0])
+
+    def _rows(
+        self, table: str, sides: dict[str, str], changed: int, columns: list[str] | None = None
+    ) -> list[Difference]:
+        counts = {side: self._count(rows) for side, rows in sides.items()}
+        chosen = listed(columns) if columns else "*"
+        first = {
+            side: self.connection.execute(f"SELECT {chosen} FROM {rows} LIMIT {findings.ROWS_SHOWN}").fetchall()
+            for side, rows in sides.items()
+        }
+        rows = RowCounts(added=counts.get("new", 0) - changed, changed=changed, removed=counts.get("old", 0) - changed)
+        return [findings.row_difference(table, rows, first.get("old", []), first.get("new", []))] * any(counts.values())
+
+
+def differs(connection: sqlite3.Connection, table: str, one: str, other: str) -> bool:
+    """Whether two databases' versions of a table, defined alike, hold different rows."""
+    first, second = quoted(one, table), quoted(other, table)
+    if connection.execute(f"SELECT (SELECT count(*) FROM {first}) != (SELECT count(*) FROM {second})").fetchone()[0]:
+        return True
+    shape = schema.shape(connection, table, one, other)
+    if place := shape.key or ([shape.rowid] if shape.rowid else []):
+        twin = f"SELECT 1 FROM {second} b WHERE {matching(place, 'b', 'a')} AND {shape.same('a', 'b')}"
+        if not connection.execute(f"SELECT 1 FROM {first} a WHERE NOT EXISTS ({twin}) LIMIT 1").fetchone():
+            return False
+        if shape.key:
+            return True
+    # The same rows may lie at other rowids, as after VACUUM.
+    values = [f"{quoted(name)} COLLATE BINARY" for name in shape.columns] + [
+        f"typeof({quoted(name)})" for name in shape.untyped
+    ]
+    counted = [
+        f"SELECT {', '.join(values)}, count(*) FROM {rows} GROUP BY {', '.join(values)}" for rows in (first, second)
+    ]
+    return bool(connection.execute(f"{' EXCEPT '.join(counted)} LIMIT 1").fetchone())
+
+
+def _keep_shadow_tables_together(found: Changeset) -> None:
+    """A virtual table's own tables hold one structure, which a merge by rows could tear."""
+    new = found.schemas["new"]
+    for virtual in [item.name for item in new.values() if item.is_virtual]:
+        shadows = [table for table in schema.tables(new) if table.startswith(f"{virtual}_")]
+        if any(table in found.merged or table in found.whole for table in shadows):
+            found.merged = {table: merged for table, merged in found.merged.items() if table not in shadows}
+            found.whole += [table for table in shadows if table not in found.whole]

@@ -1,0 +1,72 @@
+"""Opening and copying SQLite databases, with deadlines."""
+
+import sqlite3
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+from planyard.errors import PlanyardError, Unavailable, readable
+from planyard.sandbox import disk
+from planyard.sandbox.databases.names import quoted
+from planyard.sandbox.databases.sandbox import DEADLINE_SECONDS, MARKER
+
+_BUSY = {sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED}
+
+
+@contextmanager
+def connect(path: Path, mode: str = "rw") -> Iterator[sqlite3.Connection]:
+    """In autocommit; what is not committed at the end is rolled back."""
+    try:
+        address = f"{path.as_uri()}?mode={mode}"
+        with closing(sqlite3.connect(address, uri=True, timeout=DEADLINE_SECONDS, isolation_level=None)) as connection:
+            connection.text_factory = readable
+            yield connection
+    except sqlite3.Error as error:
+        if getattr(error, "sqlite_errorcode", 0) & 0xFF in _BUSY:
+            raise _locked(path) from error
+        raise PlanyardError(f"{path}: {error}", hint="remove the cause, and try again") from error
+
+
+def attach(connection: sqlite3.Connection, **snapshots: Path) -> None:
+    for name, path in snapshots.items():
+        connection.execute(f"ATTACH ? AS {name}", [f"{path.as_uri()}?mode=ro&immutable=1"])
+
+
+def copy(source: Path, target: Path) -> None:
+    """Make a new file with the database's committed state, less any markers. Durable."""
+    draft = target.with_name(target.name + ".part")
+    remove(draft)
+    try:
+        with connect(draft, "rwc") as new:
+            new.executescript("PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF")
+            with connect(source) as old:
+                back_up(old, new, source)
+            for (view,) in new.execute("SELECT name FROM sqlite_master WHERE name GLOB ?", [MARKER + "*"]).fetchall():
+                new.execute(f"DROP VIEW {quoted(view)}")
+        disk.flush([draft])
+        draft.replace(target)
+        disk.flush([target.parent])
+    finally:
+        remove(draft)
+
+
+def back_up(old: sqlite3.Connection, new: sqlite3.Connection, contended: Path) -> None:
+    """In one step: in several it would start over at each write, and might never end."""
+
+    def give_up_if_locked(status: int, _left: int, _total: int) -> None:
+        if status in _BUSY:
+            raise _locked(contended)
+
+    old.backup(new, progress=give_up_if_locked)
+
+
+def remove(path: Path) -> None:
+    for suffix in ("", "-wal", "-shm", "-journal"):
+        path.with_name(path.name + suffix).unlink(missing_ok=True)
+
+
+def _locked(path: Path) -> Unavailable:
+    return Unavailable(
+        f"{path} stayed locked by an open transaction for {DEADLINE_SECONDS} s",
+        hint="commit or end that transaction, and try again",
+    )

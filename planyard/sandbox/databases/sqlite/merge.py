@@ -1,0 +1,178 @@
+"""Taking the source from one side of a changeset to the other, inside the caller's transaction."""
+
+import sqlite3
+from dataclasses import dataclass
+from functools import cached_property
+
+from planyard.errors import CONFLICTS_LISTED, Conflict
+from planyard.sandbox.databases import findings
+from planyard.sandbox.databases.findings import Clashes
+from planyard.sandbox.databases.names import listed, matching, quoted
+from planyard.sandbox.databases.sqlite import references, schema
+from planyard.sandbox.databases.sqlite.changeset import ROWID, Changeset, Merged, differs
+from planyard.sandbox.databases.sqlite.schema import Item, Schema
+
+
+@dataclass(frozen=True)
+class Merge:
+    """`before` and `after` are "old" and "new", or the reverse for an undo. Foreign keys are off on `connection`."""
+
+    connection: sqlite3.Connection
+    changeset: Changeset
+    resource: str
+    before: str
+    after: str
+
+    def run(self) -> None:
+        """Raises Outdated if the source has changed what the plan did, Conflict if the result breaks a constraint."""
+        self._check()
+        counters = schema.sequences(self.connection, "main")
+        dropped, made = self._drop_and_make()
+        for item in reversed(dropped):
+            self.connection.execute(f"DROP {item.kind} IF EXISTS {quoted('main', item.name)}")
+        for item in made:
+            if item.kind == "table":
+                self.connection.execute(item.sql)
+        for table in self.changeset.whole:
+            if f"table {table}" in self.changeset.schemas[self.after]:
+                self._replace(table)
+        for table, merged in self.changeset.merged.items():
+            self._merge(table, merged)
+        # Triggers come back only now: their effects are already among the plan's rows.
+        for item in sorted(made, key=lambda item: item.kind == "trigger"):
+            if item.kind != "table":
+                self._write(item.table, item.sql)
+        self._carry_counters(counters)
+        for name, values in self.changeset.settings.items():
+            self.connection.execute(f"PRAGMA main.{name} = {values[self.after]}")
+        self._check_result()
+
+    @cached_property
+    def _source(self) -> Schema:
+        return schema.read(self.connection, "main")
+
+    @cached_property
+    def _rebuilt(self) -> set[str]:
+        """The tables and views whose own definition changes, in lower case."""
+        items = [
+            side[name] for name in self.changeset.redefined for side in self.changeset.schemas.values() if name in side
+        ]
+        return {item.table for item in items if item.kind in {"table", "view"}}
+
+    def _is_renewed(self, name: str, item: Item) -> bool:
+        written = item.kind == "trigger" and item.table in self._written
+        return (
+            written
+            or item.table in self._rebuilt
+            or self.changeset.schemas["old"].get(name) != self.changeset.schemas["new"].get(name)
+        )
+
+    @cached_property
+    def _written(self) -> set[str]:
+        return {table.lower() for table in (*self.changeset.merged, *self.changeset.whole)}
+
+    def _drop_and_make(self) -> tuple[list[Item], list[Item]]:
+        before, after = (self.changeset.schemas[side] for side in (self.before, self.after))
+        return (
+            [item for name, item in before.items() if self._is_renewed(name, item)],
+            [item for name, item in after.items() if self._is_renewed(name, item)],
+        )
+
+    def _check(self) -> None:
+        clashes, before = Clashes(self.resource), self.changeset.schemas[self.before]
+        moved = set()
+        for name, item in (self.changeset.schemas[self.after] | before | self._source).items():
+            relied_on = self._is_renewed(name, item) or (item.kind == "table" and item.table in self._written)
+            if relied_on and self._source.get(name) != before.get(name):
+                clashes.add(
+                    item.name if item.kind == "table" else item.table,
+                    "schema_changed",
+                    detail=None if item.kind == "table" else name,
+                )
+                moved.add(name)
+        for table in self.changeset.whole:
+            if f"table {table}" in before.keys() - moved and differs(self.connection, table, "main", self.before):
+                clashes.add(table, "table_changed")
+        for table in self.changeset.emptied if self.before == "new" else ():
+            if (
+                f"table {table}" not in moved
+                and self.connection.execute(f"SELECT 1 FROM {quoted('main', table)}").fetchone()
+            ):
+                clashes.add(table, "table_changed")
+        for table, merged in self.changeset.merged.items():
+            if f"table {table}" not in moved:
+                clashes.add_rows(table, merged.shape.key, self.connection.execute(self._clashing_rows(table, merged)))
+        for name, values in self.changeset.settings.items():
+            if schema.setting(self.connection, "main", name) != values[self.before]:
+                clashes.add(name, "schema_changed")
+        clashes.refuse()
+
+    def _clashing_rows(self, table: str, merged: Merged) -> str:
+        shape, source = merged.shape, quoted("main", table)
+        before, after = merged.rows(self.before), merged.rows(self.after)
+        in_source = f"SELECT 1 FROM {source} s WHERE {matching(shape.key, 's', 'r')}"
+        kept = f"SELECT 1 FROM {after} a WHERE {matching(shape.key, 'a', 'r')}"
+        # The row that the source has under this key, unless the plan is replacing that very row.
+        exactly = " AND ".join(f"b.{quoted(column)} = +s.{quoted(column)}" for column in shape.key)
+        return f"""
+            SELECT count(*) OVER (), * FROM (
+                SELECT CASE WHEN NOT EXISTS ({in_source}) THEN 'deleted_in_source'
+                            WHEN EXISTS ({kept}) THEN 'both_modified' ELSE 'deleted_by_plan' END, {listed(shape.key, "r")}
+                FROM {before} r WHERE NOT EXISTS ({in_source} AND {shape.same("s", "r")})
+                UNION ALL
+                SELECT 'both_added', {listed(shape.key, "r")} FROM {after} r
+                WHERE EXISTS ({in_source} AND NOT EXISTS (SELECT 1 FROM {before} b WHERE {exactly}))
+            ) LIMIT {CONFLICTS_LISTED}"""
+
+    def _replace(self, table: str) -> None:
+        shape = schema.shape(self.connection, table, self.after)
+        columns = listed([shape.rowid, *shape.columns] if shape.rowid else shape.columns)
+        self.connection.execute(f"DELETE FROM {quoted('main', table)}")
+        self._insert(table, columns, f"SELECT {columns} FROM {quoted(self.after, table)}")
+
+    def _merge(self, table: str, merged: Merged) -> None:
+        """All out, then all in, so that rows can swap a unique value."""
+        shape, source = merged.shape, quoted("main", table)
+        key, columns, rows = listed(shape.key), listed(shape.columns), merged.rows(self.after)
+        self.connection.execute(f"DELETE FROM {source} WHERE ({key}) IN (SELECT {key} FROM {merged.rows(self.before)})")
+        if not shape.rowid:
+            self._insert(table, columns, f"SELECT {columns} FROM {rows}")
+            return
+        # A row keeps its rowid where that is free, as a full-text index may refer to it.
+        taken = f"SELECT 1 FROM {source} s WHERE s.{shape.rowid} = r.{quoted(ROWID)}"
+        self._insert(table, f"{shape.rowid}, {columns}", f"SELECT * FROM {rows} r WHERE NOT EXISTS ({taken})")
+        placed = f"{taken} AND {matching(shape.key, 's', 'r')}"
+        self._insert(table, columns, f"SELECT {columns} FROM {rows} r WHERE NOT EXISTS ({placed})")
+
+    def _insert(self, table: str, columns: str, rows: str) -> None:
+        # OR ABORT overrides a table's own ON CONFLICT, which could drop the source's rows in silence.
+        self._write(table, f"INSERT OR ABORT INTO {quoted('main', table)} ({columns}) {rows}")
+
+    def _write(self, table: str, statement: str) -> None:
+        try:
+            self.connection.execute(statement)
+        except sqlite3.IntegrityError as error:
+            raise findings.broken_constraint(self.resource, table, str(error)) from error
+
+    def _carry_counters(self, earlier: dict[str, int]) -> None:
+        wanted, now = schema.sequences(self.connection, self.after), schema.sequences(self.connection, "main")
+        for table in {*self.changeset.sequences, *self.changeset.whole} & wanted.keys():
+            value = max(side.get(table, 0) for side in (earlier, wanted, now))
+            if value != now.get(table) and f"table {table}" in schema.read(self.connection, "main"):
+                self.connection.execute("DELETE FROM main.sqlite_sequence WHERE name = ?", [table])
+                self.connection.execute("INSERT INTO main.sqlite_sequence VALUES (?, ?)", [table, value])
+
+    def _check_result(self) -> None:
+        result, after = schema.read(self.connection, "main"), self.changeset.schemas[self.after]
+        for name in self.changeset.redefined:
+            if result.get(name) != after.get(name):
+                raise findings.unsupported(f"{name} does not come out as it is in the sandbox")
+        clashes = Clashes(self.resource)
+        for name, item in result.items() if self._rebuilt else ():
+            if item.kind == "view" and item != after.get(name):
+                try:
+                    self.connection.execute(f"EXPLAIN SELECT * FROM {quoted('main', item.name)}").fetchall()
+                except sqlite3.OperationalError as error:
+                    clashes.add(item.name, "schema_changed", detail=str(error))
+        references.check(self.connection, self.changeset, self.before, self.after, clashes)
+        clashes.refuse(Conflict)

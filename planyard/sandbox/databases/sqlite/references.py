@@ -1,0 +1,81 @@
+"""Checking foreign keys after a merge, no further than the changed rows reach."""
+
+import sqlite3
+from dataclasses import dataclass
+from itertools import groupby
+
+from planyard.errors import CONFLICTS_LISTED
+from planyard.sandbox.databases.findings import Clashes
+from planyard.sandbox.databases.names import listed, matching, quoted
+from planyard.sandbox.databases.sqlite import schema
+from planyard.sandbox.databases.sqlite.changeset import Changeset
+
+
+@dataclass(frozen=True)
+class _Reference:
+    child: str
+    columns: tuple[str, ...]
+    parent: str
+    # Empty if the parent is missing, and then every reference is broken.
+    targets: tuple[str, ...]
+
+    def orphans(self, database: str) -> str:
+        tests = [f"c.{quoted(column)} NOT NULL" for column in self.columns]
+        if self.targets:
+            # The plus drops the child's affinity, so that the parent's applies, as in SQLite's own check.
+            pairs = zip(self.targets, self.columns, strict=True)
+            match = " AND ".join(f"p.{quoted(target)} = +c.{quoted(column)}" for target, column in pairs)
+            tests.append(f"NOT EXISTS (SELECT 1 FROM {quoted(database, self.parent)} p WHERE {match})")
+        rows = quoted(database, self.child)
+        return f"SELECT DISTINCT {listed(self.columns, 'c')} FROM {rows} c WHERE {' AND '.join(tests)}"
+
+
+def check(connection: sqlite3.Connection, changeset: Changeset, before: str, after: str, clashes: Clashes) -> None:
+    """References that were broken before the plan are not its conflicts."""
+    merged = {table.lower(): each for table, each in changeset.merged.items()}
+    whole = {table.lower() for table in changeset.whole}
+    for reference in _references(connection, "main"):
+        child, parent = merged.get(reference.child.lower()), merged.get(reference.parent)
+        query = reference.orphans("main")
+        lost_parents = reference.parent in whole
+        if parent and reference.targets:
+            still_there = (
+                f"SELECT 1 FROM {quoted('main', reference.parent)} p WHERE {matching(reference.targets, 'p', 'r')}"
+            )
+            stored = {name.lower() for name in reference.targets} <= {name.lower() for name in parent.shape.columns}
+            lost = f"SELECT 1 FROM {parent.rows(before)} r WHERE NOT EXISTS ({still_there}) LIMIT 1"
+            lost_parents = not stored or bool(connection.execute(lost).fetchone())
+        if not lost_parents and reference.child.lower() not in whole:
+            if not child:
+                continue
+            query += (
+                f" AND ({listed(child.shape.key, 'c')}) IN (SELECT {listed(child.shape.key)} FROM {child.rows(after)})"
+            )
+        if connection.execute(f"{query} LIMIT 1").fetchone():
+            for earlier in _references(connection, before):
+                if (earlier.child, earlier.columns) == (reference.child, reference.columns):
+                    query += f" EXCEPT {earlier.orphans(before)}"
+            found = connection.execute(
+                f"SELECT count(*) OVER (), 'constraint', * FROM ({query}) LIMIT {CONFLICTS_LISTED}"
+            )
+            clashes.add_rows(reference.child, reference.columns, found)
+
+
+def _references(connection: sqlite3.Connection, database: str) -> list[_Reference]:
+    found = []
+    for child in schema.tables(schema.read(connection, database)):
+        described = 'SELECT id, lower("table"), "from", "to" FROM pragma_foreign_key_list(?, ?) ORDER BY id, seq'
+        for (_, parent), group in groupby(
+            connection.execute(described, [child, database]).fetchall(), lambda row: row[:2]
+        ):
+            columns, targets = zip(*(row[2:] for row in group), strict=True)
+            known = connection.execute(
+                "SELECT name, pk FROM pragma_table_xinfo(?, ?) ORDER BY pk", [parent, database]
+            ).fetchall()
+            if None in targets:
+                targets = tuple(name for name, position in known if position)
+            fits = len(targets) == len(columns) and {name.lower() for name in targets} <= {
+                name.lower() for name, _ in known
+            }
+            found.append(_Reference(child, columns, parent, targets if fits else ()))
+    return found

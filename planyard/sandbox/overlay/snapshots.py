@@ -1,0 +1,80 @@
+"""Snapshots of an overlay, which look only where its upper layer has something."""
+
+import os
+import stat
+from collections.abc import Iterator
+from pathlib import Path
+
+from planyard.sandbox.files.scan import Manifest, Skip, scan, walk
+from planyard.sandbox.files.snapshots import Snapshots, Start
+from planyard.sandbox.files.store import Store
+from planyard.sandbox.files.tree import TEMPORARY, Delta, join, patched
+
+_Names = dict[bytes, os.stat_result]
+
+
+class OverlaySnapshots(Snapshots):
+    """`start` and `origin` hold only the paths that the plan has ever touched, and the folders above them."""
+
+    def __init__(self, root: Path, record: Path, store: Store, skip: Skip | None, layers: Path) -> None:
+        super().__init__(root, record, store, skip)
+        self._upper, self._base = os.fsencode(layers / "upper"), os.fsencode(os.path.realpath(layers / "lower"))
+
+    def mark_start(self, shelf: Path | None) -> None:  # noqa: ARG002
+        self._keep_start(Start(Manifest(), {}))
+        self._keep_start(self._start_after_setup(self.present()))
+
+    def present(self) -> Delta:
+        now = self._clock()
+        touched, covered = self._survey()
+        start, recent = self._start, self._recent()
+        with self.store.adding() as keep:
+            unknown = (
+                (path, found)
+                for path, found in covered.items()
+                if path not in start.manifest.tree and path not in start.before_setup
+            )
+            base = scan(self._base, unknown, Manifest(), keep, now=0).tree
+            seen = scan(self.root, iter(touched.items()), recent, keep, now=now)
+        if base:
+            self._keep_start(Start(Manifest(start.manifest.tree | base), start.before_setup))
+        self._keep_recent(recent, seen, seen.stamps)
+        paths = {*touched, *covered, *start.before_setup}
+        return {path: node for path in paths if (node := seen.tree.get(path)) != self.start.get(path)}
+
+    def _start_after_setup(self, by_setup: Delta) -> Start:
+        return Start(Manifest(patched(self.start, by_setup)), {path: self.start.get(path) for path in by_setup})
+
+    def _survey(self) -> tuple[_Names, _Names]:
+        """What the upper layer shows, and what it covers of the base.
+
+        Listings are compared, so that neither implementation's whiteouts and opaque folders need be understood.
+        """
+        touched, covered = {b"": os.lstat(self.root)}, {b"": os.lstat(self._base)}
+        folders = [b""]
+        while folders:
+            folder = folders.pop()
+            in_base = folder in covered and stat.S_ISDIR(covered[folder].st_mode)
+            below = set(os.listdir(join(self._base, folder))) if in_base else set()
+            shown, above = (_listing(join(layer, folder)) for layer in (self.root, self._upper))
+            for name in (shown & above) | (below - shown):
+                path = join(folder, name)
+                found = next(self._walk(self.root, path), None) if name in shown else None
+                is_folder = found is not None and stat.S_ISDIR(found[1].st_mode)
+                touched.update([found] if found else [])
+                folders += [path] * is_folder
+                for covered_path, original in self._walk(self._base, path) if name in below else ():
+                    covered[covered_path] = original
+                    if is_folder:
+                        break
+        return touched, covered
+
+    def _walk(self, root: bytes, path: bytes) -> Iterator[tuple[bytes, os.stat_result]]:
+        return walk(root, self.skip, below=path)
+
+
+def _listing(folder: bytes) -> set[bytes]:
+    try:
+        return {name for name in os.listdir(folder) if not name.startswith(TEMPORARY)}
+    except (FileNotFoundError, NotADirectoryError):  # removed while it was being read
+        return set()
