@@ -1,0 +1,143 @@
+"""A throwaway PostgreSQL server with default settings, and an ordinary role that owns its databases."""
+
+import asyncio
+import fcntl
+import itertools
+import os
+import pwd
+import shutil
+import socket
+import subprocess
+import tempfile
+from pathlib import Path
+
+import psycopg
+import pytest
+from platformdirs import user_cache_path
+
+from planyard import urls
+
+OWNER, PASSWORD = "keeper", "open-sesame"
+
+
+def find_tools():
+    """The folder of the server's programs. Afterwards pg_dump is on the PATH."""
+    found = [Path(initdb).resolve()] if (initdb := shutil.which("initdb")) else []
+    found += sorted(Path("/usr/lib/postgresql").glob("*/bin/initdb"), reverse=True)
+    whole = (each.parent for each in found if all((each.parent / tool).exists() for tool in ("pg_ctl", "pg_dump")))
+    folder = next(whole, None) or _installed()
+    if str(folder) not in os.environ["PATH"].split(os.pathsep):
+        os.environ["PATH"] = f"{folder}{os.pathsep}{os.environ['PATH']}"
+    return folder
+
+
+def _installed():
+    import rattler
+
+    async def fetch(downloads):
+        records = await rattler.solve(
+            ["conda-forge"],
+            ["postgresql"],
+            gateway=rattler.Gateway(cache_dir=downloads / "index"),
+            virtual_packages=rattler.VirtualPackage.detect(),
+        )
+        await rattler.install(records, prefix, cache_dir=downloads / "packages", show_progress=False)
+
+    # The server cannot run as root, and no other user can reach root's own cache.
+    prefix = (Path("/var/cache/planyard") if os.geteuid() == 0 else user_cache_path("planyard")) / "postgresql"
+    prefix.parent.mkdir(parents=True, exist_ok=True)
+    with prefix.with_suffix(".lock").open("ab") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not (prefix / "complete").exists():
+            shutil.rmtree(prefix, ignore_errors=True)
+            with tempfile.TemporaryDirectory(dir=prefix.parent) as downloads:
+                asyncio.run(fetch(Path(downloads)))
+            (prefix / "complete").touch()
+    return prefix / "bin"
+
+
+def sql(url, script):
+    """Run a script as one transaction. Returns the rows of its last statement."""
+    with psycopg.connect(url, autocommit=True) as connection:
+        cursor = connection.execute(script)
+        while cursor.nextset():
+            pass
+        return cursor.fetchall() if cursor.description else []
+
+
+class Postgres:
+    def __init__(self):
+        self._tools = find_tools()
+        self._numbers = itertools.count(1)
+        self._user = {}
+        if os.geteuid() == 0:
+            nobody = pwd.getpwnam("nobody")
+            self._user = {"user": nobody.pw_uid, "group": nobody.pw_gid, "extra_groups": []}
+
+    def __enter__(self):
+        self.folder = Path(tempfile.mkdtemp(prefix="planyard-postgres-", dir="/tmp"))
+        with socket.socket() as probe:
+            probe.bind(("127.0.0.1", 0))
+            self.port = probe.getsockname()[1]
+        self.admin_url = f"postgresql://admin:{PASSWORD}@127.0.0.1:{self.port}/postgres"
+        try:
+            self._set_up()
+        except BaseException:
+            self.__exit__()
+            raise
+        return self
+
+    def __exit__(self, *_):
+        self.stop("immediate")
+        shutil.rmtree(self.folder)
+
+    def start(self):
+        options = f"-p {self.port} -h 127.0.0.1 -k {self.folder}"
+        self._run("pg_ctl", "start", "--wait", "--pgdata=data", "--log=log", "-o", options)
+
+    def stop(self, mode="fast"):
+        if (self.folder / "data" / "postmaster.pid").exists():
+            self._run("pg_ctl", "stop", "--wait", "--pgdata=data", f"--mode={mode}")
+
+    def database(self):
+        """The URL of a new, empty database, for its owner."""
+        name = f"app_{next(self._numbers)}"
+        sql(self.admin_url, f"CREATE DATABASE {name} OWNER {OWNER}")
+        return f"postgresql://{OWNER}:{PASSWORD}@127.0.0.1:{self.port}/{name}"
+
+    def drop(self, url):
+        sql(self.admin_url, f'DROP DATABASE IF EXISTS "{urls.database(url)}" WITH (FORCE)')
+
+    def databases(self):
+        """The names of all but the server's own, sorted."""
+        query = "SELECT datname FROM pg_database WHERE NOT datistemplate AND datname <> 'postgres' ORDER BY 1"
+        return [name for (name,) in sql(self.admin_url, query)]
+
+    def _set_up(self):
+        (self.folder / "password").write_text(PASSWORD)
+        if self._user:
+            for path in (self.folder, self.folder / "password"):
+                os.chown(path, self._user["user"], self._user["group"])
+        self._run(
+            "initdb",
+            *("--pgdata=data", "--username=admin", "--pwfile=password", "--auth=scram-sha-256"),
+            *("--encoding=UTF8", "--no-locale", "--no-sync"),
+        )
+        self.start()
+        sql(
+            self.admin_url,
+            f"CREATE ROLE {OWNER} LOGIN CREATEDB PASSWORD '{PASSWORD}';"
+            f"GRANT SET ON PARAMETER session_replication_role TO {OWNER}",
+        )
+
+    def _run(self, tool, *words):
+        done = subprocess.run(
+            [self._tools / tool, *words], cwd=self.folder, capture_output=True, text=True, check=False, **self._user
+        )
+        assert done.returncode == 0, done.stdout + done.stderr
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    with Postgres() as server:
+        yield server
