@@ -1,5 +1,6 @@
 """What a source's address stands for: its one spelling, its name, and the strategies that suit it."""
 
+import os
 import re
 import sqlite3
 import stat
@@ -36,7 +37,7 @@ def canonical(address: str, directory: Path) -> str:
         return address
     try:
         path = (directory / Path(in_url[1] if in_url else address).expanduser()).resolve()
-        return f"{SQLITE}{path}" if in_url or path.is_file() else str(path)
+        return f"{SQLITE}{path}" if in_url or os.path.isfile(path) else str(path)  # noqa: PTH113 (which never raises)
     except (OSError, RuntimeError, ValueError) as error:
         raise BadSource(f"{address!r} leads nowhere: {error}", hint="check the path") from error
 
@@ -74,6 +75,10 @@ def _on_a_server(address: str) -> Source:
             f"{shown} is a URL, but of no SQLite file or PostgreSQL database",
             hint="other engines are not handled; for a git remote, clone it and name the clone",
         )
+    if urls.lacks_escapes(address):
+        raise BadSource(
+            f"{shown} has a character that must be escaped", hint="write @ as %40, / as %2F and % as %25 in its parts"
+        )
     if not (database := urls.database(address)):
         raise BadSource(f"{shown} names no database", hint="write it as postgresql://USER@HOST/DATABASE")
     if not find_spec("psycopg"):
@@ -84,18 +89,23 @@ def _on_a_server(address: str) -> Source:
 
 
 def _sqlite(path: Path) -> Source:
-    is_database = stat.S_ISREG(path.stat().st_mode)
+    # Opening a pipe would wait for ever.
+    if not stat.S_ISREG(path.stat().st_mode) or not _may_be_sqlite(path):
+        raise BadSource(
+            f"{path} is not a folder or a SQLite database", hint=f"name the folder that holds it, {path.parent}"
+        )
+    return Source(f"{SQLITE}{path}", _name_from(path.stem), ("transaction_rollback",))
+
+
+def _may_be_sqlite(path: Path) -> bool:
     try:
         # Immutable, so that the look takes no lock and leaves no file.
         with closing(sqlite3.connect(f"{path.as_uri()}?mode=ro&immutable=1", uri=True)) as connection:
             connection.execute("PRAGMA schema_version")
     except sqlite3.Error as error:
-        is_database &= error.sqlite_errorcode != sqlite3.SQLITE_NOTADB
-    if not is_database:
-        raise BadSource(
-            f"{path} is not a folder or a SQLite database", hint=f"name the folder that holds it, {path.parent}"
-        )
-    return Source(f"{SQLITE}{path}", _name_from(path.stem), ("transaction_rollback",))
+        # Without a lock, a database that is being written can look damaged. The copy reports real damage.
+        return error.sqlite_errorcode != sqlite3.SQLITE_NOTADB
+    return True
 
 
 def _folder(path: Path) -> Source:

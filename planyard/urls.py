@@ -4,8 +4,12 @@ import re
 from urllib.parse import parse_qsl, unquote
 
 _SCHEME = re.compile(r"postgres(?:ql)?(?:\+\w+)?://", re.IGNORECASE)
-_PARTS = re.compile(r"(?P<server>[^/]*//(?:[^/?]*@)?(?P<host>[^/?]*))(?:/(?P<database>[^?]*))?(?P<query>.*)", re.DOTALL)
-_PASSWORDS = (re.compile(r"(://[^/:@]*:)([^?]*)(?=@)"), re.compile(r"([?&](?:ssl)?password=)([^&]*)"))
+_PARTS = re.compile(r"(?P<server>[^/]*//(?:[^/]*@)?(?P<host>[^/?]*))(?:/(?P<database>[^?]*))?(?P<query>.*)", re.DOTALL)
+_PASSWORDS = (
+    re.compile(r"(://[^/:]*:)((?:[^/]*(?=@))?[^?]*)(?=@)"),
+    re.compile(r"([?&](?:ssl)?password=)([^&]*)"),
+)
+_BAD_ESCAPE = re.compile(r"%(?![0-9A-Fa-f]{2})|%00")
 _THIS_HOST = {"", "localhost", "127.0.0.1", "[::1]"}
 HIDDEN = "***"
 
@@ -14,8 +18,16 @@ def is_postgres(url: str) -> bool:
     return bool(_SCHEME.match(url))
 
 
+def lacks_escapes(url: str) -> bool:
+    """Then libpq would cut the password in two, or reject it, and quote it in its error."""
+    parts = _parts(url)
+    torn = parts["server"].count("@") > 1 or ("@" not in parts["server"] and "@" in (parts["database"] or ""))
+    return torn or bool(_BAD_ESCAPE.search(url))
+
+
 def database(url: str) -> str:
-    return unquote(_parts(url)["database"] or "")
+    parts = _parts(url)
+    return dict(parse_qsl(parts["query"][1:])).get("dbname") or unquote(parts["database"] or "")
 
 
 def with_database(url: str, name: str) -> str:

@@ -1,11 +1,21 @@
+from functools import partial
+
 import pytest
 
+from tests.contract.database_subjects import Postgres
 from tests.support.plans import Plan
+from tests.support.postgres import postgres  # noqa: F401
 
 
 @pytest.fixture
-def subject(kind, tmp_path):
-    return kind(tmp_path)
+def new_subject(kind, request, tmp_path):
+    server = [request.getfixturevalue("postgres")] if kind is Postgres else []
+    return partial(kind, *server, tmp_path)
+
+
+@pytest.fixture
+def subject(new_subject):
+    return new_subject()
 
 
 @pytest.fixture

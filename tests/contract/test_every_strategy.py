@@ -4,10 +4,11 @@ import pytest
 
 from planyard.errors import BusinessRuleViolation, Conflict, PlanyardError
 from planyard.sandbox import shelves
+from tests.contract.database_subjects import DATABASE_SUBJECTS, Database
 from tests.contract.subjects import SUBJECTS
 from tests.support.plans import Killed, Plan, conflicts, die
 
-pytestmark = pytest.mark.parametrize("kind", SUBJECTS, ids=lambda kind: kind.strategy)
+pytestmark = pytest.mark.parametrize("kind", [*SUBJECTS, *DATABASE_SUBJECTS], ids=lambda kind: kind.strategy)
 
 START = {"a": "1", "b": "2", "c": "3"}
 EDITS = {"a": "edited", "b": None, "d": "new"}
@@ -20,9 +21,9 @@ def plan(opened):
 
 
 @pytest.fixture
-def pair(kind, tmp_path):
+def pair(new_subject, tmp_path):
     """An edited plan on two resources."""
-    subjects = [kind(tmp_path, "first"), kind(tmp_path, "second")]
+    subjects = [new_subject("first"), new_subject("second")]
     plan = Plan(tmp_path / "yard", *(subject.make(START) for subject in subjects)).open()
     for subject in subjects:
         subject.edit_sandbox(plan, EDITS)
@@ -43,7 +44,8 @@ def test_a_checkpoint_and_a_diff_change_nothing(subject, plan):
     plan.checkpoint()
     kinds = {change.path: change.kind for change in plan.diff().changes}
     assert (subject.exact_sandbox(plan), subject.exact_source()) == before
-    assert kinds == {"a": "modified", "b": "deleted", "d": "added"}
+    by_path = {"a": "modified", "b": "deleted", "d": "added"}
+    assert kinds == ({"rows of items": "modified"} if isinstance(subject, Database) else by_path)
 
 
 def test_rollback_saves_the_present_so_that_it_can_be_undone(subject, plan):
@@ -62,10 +64,12 @@ def test_rollback_saves_the_present_so_that_it_can_be_undone(subject, plan):
 
 
 def test_apply_merges_with_what_others_wrote(subject, plan):
-    subject.edit_sandbox(plan, EDITS | {"same": "on both sides"})
-    subject.edit_source({"c": "theirs", "e": "theirs", "same": "on both sides"})
+    # Two rows that came out alike may stand for two events, so in a database they conflict.
+    alike = {} if isinstance(subject, Database) else {"same": "on both sides"}
+    subject.edit_sandbox(plan, EDITS | alike)
+    subject.edit_source({"c": "theirs", "e": "theirs"} | alike)
     applied = plan.apply()
-    assert subject.read_source() == EDITED | {"c": "theirs", "e": "theirs", "same": "on both sides"}
+    assert subject.read_source() == EDITED | {"c": "theirs", "e": "theirs"} | alike
     assert (applied.added, applied.modified, applied.deleted) == (1, 1, 1)
 
 
@@ -82,7 +86,7 @@ def test_every_conflict_is_named_and_nothing_changes(subject, plan):
     before = subject.exact_sandbox(plan), subject.exact_source()
     with pytest.raises(Conflict) as raised:
         plan.apply()
-    assert conflicts(raised) == {
+    assert {path.removeprefix("items (name=").rstrip(")"): kind for path, kind in conflicts(raised).items()} == {
         "a": "both_modified",
         "b": "deleted_by_plan",
         "c": "deleted_in_source",
@@ -175,10 +179,10 @@ def test_an_interrupted_apply_goes_forward_even_after_a_diff(subject, plan):
 
 def test_work_after_the_freeze_is_not_applied_but_is_noticed(subject, plan):
     subject.edit_sandbox(plan, EDITS)
-    plan.apply()
+    change = plan.prepared()
     assert plan.manager.changed_since_apply() == []
-    plan.journal.on_begin = [lambda: subject.edit_sandbox(plan, {"c": "late"})]
-    plan.apply()
+    subject.edit_sandbox(plan, {"c": "late"})
+    change.commit()
     assert (subject.read_source(), plan.manager.changed_since_apply()) == (EDITED, ["code"])
 
 

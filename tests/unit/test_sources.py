@@ -1,5 +1,7 @@
 """What an address stands for."""
 
+import os
+
 import pytest
 
 from planyard import sources
@@ -11,16 +13,18 @@ from tests.support.trees import Folder, Link, write
 def root(tmp_path):
     bare = {"shop.git/HEAD": "", "shop.git/objects": Folder(), "shop.git/refs": Folder()}
     links = {"link": Link("my docs"), "loop": Link("loop")}
-    return write(tmp_path, {"repo/.git": Folder(), "my docs/file": "", "日本/file": "", **bare, **links})
+    return write(
+        tmp_path, {"repo/.git": Folder(), "my docs/file": "words " * 50, "app.db": "", "日本/file": "", **bare, **links}
+    )
 
 
 @pytest.mark.parametrize(
     ("typed", "address", "name", "strategies"),
     [
-        ("repo/", "repo", "repo", ("git_worktree", "copy_on_write")),
+        ("repo/", "repo", "repo", ("git_worktree", "copy_on_write", "overlay")),
         ("shop.git", "shop.git", "shop", ("git_worktree",)),
-        ("repo/../link", "my docs", "my_docs", ("copy_on_write",)),
-        ("日本", "日本", "source", ("copy_on_write",)),
+        ("repo/../link", "my docs", "my_docs", ("copy_on_write", "overlay")),
+        ("日本", "日本", "source", ("copy_on_write", "overlay")),
     ],
 )
 def test_a_source_has_one_spelling_a_name_and_strategies(root, typed, address, name, strategies):
@@ -36,9 +40,23 @@ def test_a_source_has_one_spelling_a_name_and_strategies(root, typed, address, n
         ("x" * 300, "cannot be read"),
         ("\udcff", "not valid UTF-8"),
         ("https://me:secret@example.com/x", r"me:\*\*\*@example.com/x is a URL"),
+        ("mysql://me@localhost/shop", "of no SQLite file or PostgreSQL database"),
+        ("postgresql://me:secret@localhost", r"me:\*\*\*@localhost names no database"),
+        ("postgresql://me:se/cret@localhost/shop", r"me:\*\*\*@localhost/shop has a character"),
+        ("postgresql://me:se@cret@localhost/shop", r"me:\*\*\*@localhost/shop has a character"),
+        ("postgresql://me:100%secret@localhost/shop", r"me:\*\*\*@localhost/shop has a character"),
+        ("sqlite:///missing.db", "does not exist"),
+        ("sqlite:///pipe", "is not a folder or a SQLite database"),
     ],
-    ids=range(6),
+    ids=range(13),
 )
 def test_what_cannot_be_a_source_is_refused_with_the_cause(root, typed, said):
+    os.mkfifo(root / "pipe")
     with pytest.raises(BadSource, match=said):
         sources.examine(sources.canonical(typed, root))
+
+
+@pytest.mark.parametrize("typed", ["app.db", "sqlite:///app.db", "sqlite+aiosqlite:///repo/../app.db?timeout=5"])
+def test_a_sqlite_file_has_one_spelling(root, typed):
+    found = sources.examine(sources.canonical(typed, root))
+    assert found == sources.Source(f"sqlite:///{root}/app.db", "app", ("transaction_rollback",))

@@ -10,9 +10,11 @@ from planyard.events.values import Difference, RowCounts
 from planyard.sandbox.databases import findings
 from planyard.sandbox.databases.names import listed, matching, quoted
 from planyard.sandbox.databases.sqlite import schema
-from planyard.sandbox.databases.sqlite.schema import Schema, Shape
+from planyard.sandbox.databases.sqlite.schema import Schema, Shape, folded
 
 ROWID = "planyard rowid"
+# The endings of the tables in which SQLite's full-text and R-tree modules keep a virtual table's rows.
+_SHADOWS = ("config", "content", "data", "docsize", "idx", "node", "parent", "rowid", "segdir", "segments", "stat")
 
 
 class Merged(msgspec.Struct):
@@ -47,7 +49,7 @@ class Changeset(msgspec.Struct):
 
 @dataclass(frozen=True)
 class Comparison:
-    """`excluded` are tables, in lower case."""
+    """`excluded` are tables, folded."""
 
     connection: sqlite3.Connection
     excluded: Collection[str]
@@ -55,8 +57,10 @@ class Comparison:
     def changeset(self) -> Changeset:
         found = Changeset({side: schema.read(self.connection, side) for side in ("old", "new")})
         old, new = (schema.tables(found.schemas[side]) for side in ("old", "new"))
+        virtual = [item.table for item in found.schemas["new"].values() if item.is_virtual]
+        excluded = {*self.excluded, *(f"{name}_{end}" for name in virtual if name in self.excluded for end in _SHADOWS)}
         for number, table in enumerate(old | new):
-            if table.lower() in self.excluded:
+            if folded(table) in excluded:
                 found.emptied += [table] * (table not in old)
             elif old.get(table) != new.get(table):
                 found.whole.append(table)
@@ -65,16 +69,16 @@ class Comparison:
                     found.merged[table] = merged
             elif differs(self.connection, table, "old", "new"):
                 found.whole.append(table)
-        _keep_shadow_tables_together(found)
+        _keep_shadow_tables_together(found, excluded)
         before, after = (schema.sequences(self.connection, side) for side in ("old", "new"))
-        counters = {table: after.get(table, 0) for table in new if table.lower() not in self.excluded}
+        counters = {table: after.get(table, 0) for table in new if folded(table) not in excluded}
         found.sequences = {table: value for table, value in counters.items() if value != before.get(table, 0)}
         for name in schema.SETTINGS:
             values = {side: schema.setting(self.connection, side, name) for side in ("old", "new")}
             found.settings |= {name: values} if values["old"] != values["new"] else {}
         return found
 
-    def check_carried(self, found: Changeset, by_setup: Collection[str]) -> None:
+    def check_carried(self, found: Changeset, by_setup: Schema) -> None:
         """Refuse by name what a merge would get wrong."""
         old, new = found.schemas["old"], found.schemas["new"]
         for collation in schema.custom_collations(self.connection, "new"):
@@ -83,10 +87,11 @@ class Comparison:
             item = old.get(name) or new[name]
             if item.is_virtual or new.get(name, item).is_virtual:
                 raise findings.unsupported(f"the plan made, changed or dropped the virtual table {item.name}")
-            if item.kind == "table" and item.name.lower() in self.excluded and name in old:
+            if item.kind == "table" and item.table in self.excluded and name in old:
                 raise findings.excluded_but_redefined(item.name)
-        for name in (*found.redefined, *(f"table {table}" for table in (*found.merged, *found.whole))):
-            if name in by_setup:
+        written = {folded(table) for table in (*found.merged, *found.whole)}
+        for name, item in by_setup.items():
+            if name in found.redefined or (item.kind in {"table", "trigger"} and item.table in written):
                 raise findings.changed_by_setup(name)
         before = schema.sequences(self.connection, "old")
         for table, value in found.sequences.items():
@@ -118,8 +123,9 @@ class Comparison:
     def _collect(self, table: str, merged: Merged) -> bool:
         shape, run = merged.shape, self.connection.execute
         old, new, key = quoted("old", table), quoted("new", table), matching(shape.key, "n", "o")
+        columns = [f"{quoted(name)} COLLATE {shape.collations.get(name, 'BINARY')}" for name in shape.columns]
         for side in ("old", "new"):
-            run(f"CREATE TABLE {merged.rows(side)} ({listed([ROWID, *shape.columns])})")
+            run(f"CREATE TABLE {merged.rows(side)} ({quoted(ROWID)}, {', '.join(columns)})")
         old_row, new_row = (
             f"{f'{at}.{shape.rowid}' if shape.rowid else 'NULL'}, {listed(shape.columns, at)}" for at in "on"
         )
@@ -180,11 +186,13 @@ def differs(connection: sqlite3.Connection, table: str, one: str, other: str) ->
     return bool(connection.execute(f"{' EXCEPT '.join(counted)} LIMIT 1").fetchone())
 
 
-def _keep_shadow_tables_together(found: Changeset) -> None:
+def _keep_shadow_tables_together(found: Changeset, excluded: set[str]) -> None:
     """A virtual table's own tables hold one structure, which a merge by rows could tear."""
     new = found.schemas["new"]
     for virtual in [item.name for item in new.values() if item.is_virtual]:
-        shadows = [table for table in schema.tables(new) if table.startswith(f"{virtual}_")]
+        shadows = [
+            table for table in schema.tables(new) if table.startswith(f"{virtual}_") and folded(table) not in excluded
+        ]
         if any(table in found.merged or table in found.whole for table in shadows):
             found.merged = {table: merged for table, merged in found.merged.items() if table not in shadows}
             found.whole += [table for table in shadows if table not in found.whole]

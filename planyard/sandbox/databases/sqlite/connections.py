@@ -16,11 +16,20 @@ _BUSY = {sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED}
 @contextmanager
 def connect(path: Path, mode: str = "rw") -> Iterator[sqlite3.Connection]:
     """In autocommit; what is not committed at the end is rolled back."""
+    address = f"{path.as_uri()}?mode={mode}"
+    with (
+        explained(path),
+        closing(sqlite3.connect(address, uri=True, timeout=DEADLINE_SECONDS, isolation_level=None)) as connection,
+    ):
+        connection.text_factory = readable
+        yield connection
+
+
+@contextmanager
+def explained(path: Path) -> Iterator[None]:
+    """SQLite's errors, as ones that name this database."""
     try:
-        address = f"{path.as_uri()}?mode={mode}"
-        with closing(sqlite3.connect(address, uri=True, timeout=DEADLINE_SECONDS, isolation_level=None)) as connection:
-            connection.text_factory = readable
-            yield connection
+        yield
     except sqlite3.Error as error:
         if getattr(error, "sqlite_errorcode", 0) & 0xFF in _BUSY:
             raise _locked(path) from error

@@ -53,7 +53,7 @@ class Merge:
 
     @cached_property
     def _rebuilt(self) -> set[str]:
-        """The tables and views whose own definition changes, in lower case."""
+        """The tables and views whose own definition changes, folded."""
         items = [
             side[name] for name in self.changeset.redefined for side in self.changeset.schemas.values() if name in side
         ]
@@ -69,7 +69,7 @@ class Merge:
 
     @cached_property
     def _written(self) -> set[str]:
-        return {table.lower() for table in (*self.changeset.merged, *self.changeset.whole)}
+        return {schema.folded(table) for table in (*self.changeset.merged, *self.changeset.whole)}
 
     def _drop_and_make(self) -> tuple[list[Item], list[Item]]:
         before, after = (self.changeset.schemas[side] for side in (self.before, self.after))
@@ -114,11 +114,14 @@ class Merge:
         kept = f"SELECT 1 FROM {after} a WHERE {matching(shape.key, 'a', 'r')}"
         # The row that the source has under this key, unless the plan is replacing that very row.
         exactly = " AND ".join(f"b.{quoted(column)} = +s.{quoted(column)}" for column in shape.key)
+        # Forwards, rows deleted on both sides were left out beforehand, so that an undo cannot bring them back.
+        matters = f"EXISTS ({in_source}) OR EXISTS ({kept})" if self.before == "new" else "1"
         return f"""
             SELECT count(*) OVER (), * FROM (
                 SELECT CASE WHEN NOT EXISTS ({in_source}) THEN 'deleted_in_source'
-                            WHEN EXISTS ({kept}) THEN 'both_modified' ELSE 'deleted_by_plan' END, {listed(shape.key, "r")}
-                FROM {before} r WHERE NOT EXISTS ({in_source} AND {shape.same("s", "r")})
+                            WHEN EXISTS ({kept}) THEN 'both_modified' ELSE 'deleted_by_plan' END,
+                       {listed(shape.key, "r")}
+                FROM {before} r WHERE NOT EXISTS ({in_source} AND {shape.same("s", "r")}) AND ({matters})
                 UNION ALL
                 SELECT 'both_added', {listed(shape.key, "r")} FROM {after} r
                 WHERE EXISTS ({in_source} AND NOT EXISTS (SELECT 1 FROM {before} b WHERE {exactly}))
@@ -169,10 +172,22 @@ class Merge:
                 raise findings.unsupported(f"{name} does not come out as it is in the sandbox")
         clashes = Clashes(self.resource)
         for name, item in result.items() if self._rebuilt else ():
-            if item.kind == "view" and item != after.get(name):
+            for statement in self._uses(item, result) if item != after.get(name) else ():
                 try:
-                    self.connection.execute(f"EXPLAIN SELECT * FROM {quoted('main', item.name)}").fetchall()
+                    self.connection.execute(f"EXPLAIN {statement}").fetchall()
                 except sqlite3.OperationalError as error:
                     clashes.add(item.name, "schema_changed", detail=str(error))
+                    break
         references.check(self.connection, self.changeset, self.before, self.after, clashes)
         clashes.refuse(Conflict)
+
+    def _uses(self, item: Item, result: Schema) -> list[str]:
+        """Statements that compile only if the view or trigger still finds all that it names."""
+        target = quoted("main", item.table)
+        if item.kind == "view":
+            return [f"SELECT * FROM {target}"]
+        if item.kind == "trigger" and any(table.table == item.table for table in schema.tables(result).values()):
+            columns = listed(schema.shape(self.connection, item.table, "main").columns)
+            update = f"UPDATE {target} SET ({columns}) = ({columns})"
+            return [f"INSERT INTO {target} DEFAULT VALUES", update, f"DELETE FROM {target}"]
+        return []

@@ -9,6 +9,7 @@ from planyard.sandbox.databases.findings import Clashes
 from planyard.sandbox.databases.names import listed, matching, quoted
 from planyard.sandbox.databases.sqlite import schema
 from planyard.sandbox.databases.sqlite.changeset import Changeset
+from planyard.sandbox.databases.sqlite.schema import folded
 
 
 @dataclass(frozen=True)
@@ -31,30 +32,30 @@ class _Reference:
 
 
 def check(connection: sqlite3.Connection, changeset: Changeset, before: str, after: str, clashes: Clashes) -> None:
-    """References that were broken before the plan are not its conflicts."""
-    merged = {table.lower(): each for table, each in changeset.merged.items()}
-    whole = {table.lower() for table in changeset.whole}
+    """References that were broken before the plan are no conflicts, for its merge or for the undo of that."""
+    merged = {folded(table): each for table, each in changeset.merged.items()}
+    whole = {folded(table) for table in changeset.whole}
     for reference in _references(connection, "main"):
-        child, parent = merged.get(reference.child.lower()), merged.get(reference.parent)
+        child, parent = merged.get(folded(reference.child)), merged.get(reference.parent)
         query = reference.orphans("main")
         lost_parents = reference.parent in whole
         if parent and reference.targets:
             still_there = (
                 f"SELECT 1 FROM {quoted('main', reference.parent)} p WHERE {matching(reference.targets, 'p', 'r')}"
             )
-            stored = {name.lower() for name in reference.targets} <= {name.lower() for name in parent.shape.columns}
+            stored = {folded(name) for name in reference.targets} <= {folded(name) for name in parent.shape.columns}
             lost = f"SELECT 1 FROM {parent.rows(before)} r WHERE NOT EXISTS ({still_there}) LIMIT 1"
             lost_parents = not stored or bool(connection.execute(lost).fetchone())
-        if not lost_parents and reference.child.lower() not in whole:
+        if not lost_parents and folded(reference.child) not in whole:
             if not child:
                 continue
             query += (
                 f" AND ({listed(child.shape.key, 'c')}) IN (SELECT {listed(child.shape.key)} FROM {child.rows(after)})"
             )
         if connection.execute(f"{query} LIMIT 1").fetchone():
-            for earlier in _references(connection, before):
+            for earlier in _references(connection, "old"):
                 if (earlier.child, earlier.columns) == (reference.child, reference.columns):
-                    query += f" EXCEPT {earlier.orphans(before)}"
+                    query += f" EXCEPT {earlier.orphans('old')}"
             found = connection.execute(
                 f"SELECT count(*) OVER (), 'constraint', * FROM ({query}) LIMIT {CONFLICTS_LISTED}"
             )
@@ -74,8 +75,8 @@ def _references(connection: sqlite3.Connection, database: str) -> list[_Referenc
             ).fetchall()
             if None in targets:
                 targets = tuple(name for name, position in known if position)
-            fits = len(targets) == len(columns) and {name.lower() for name in targets} <= {
-                name.lower() for name, _ in known
+            fits = len(targets) == len(columns) and {folded(name) for name in targets} <= {
+                folded(name) for name, _ in known
             }
             found.append(_Reference(child, columns, parent, targets if fits else ()))
     return found

@@ -52,12 +52,20 @@ class SqliteSandbox(DatabaseSandbox):
             # Waits for a transaction that is open, whose work would otherwise be left out in silence.
             connection.execute("BEGIN IMMEDIATE")
             if name not in {START, FROZEN}:
-                self.site.check_room(self.site.stored() + self.file.stat().st_size, "the database")
+                # Not the file's size, which lacks what is still in the write-ahead log.
+                pages, size = (schema.setting(connection, "main", each) for each in ("page_count", "page_size"))
+                connections.remove(path)
+                self.site.check_room(self.site.stored() + pages * size, "the database")
             os.utime(self.records)
             stamps, now = self._stamps(), self.records.stat().st_ctime_ns
             connections.copy(self.file, path)
         if name == FROZEN:
             disk.save(self.records / "frozen.stamps", stamps if all(stamp[1] < now for stamp in stamps) else [])
+
+    def prepare_restore(self, attempt: Path, present: str, target: str | None) -> None:
+        # A sandbox whose file was deleted can still go back; its present is an empty database.
+        with connect(self.file, "rwc"):
+            super().prepare_restore(attempt, present, target)
 
     def load(self, name: str, point_of_no_return: Callable[[], None]) -> None:
         with connect(self.file, "rwc") as sandbox, connect(self._snapshot(name), "ro&immutable=1") as saved:
@@ -84,10 +92,10 @@ class SqliteSandbox(DatabaseSandbox):
         with self._comparing(attempt, self._snapshot(START), self._snapshot(FROZEN)) as comparison:
             changeset = comparison.changeset()
             start = changeset.schemas["old"]
-            comparison.check_carried(
-                changeset, [name for name in origin | start if origin.get(name) != start.get(name)]
-            )
-            self._forget_rows_deleted_on_both_sides(comparison.connection, changeset)
+            by_setup = {name: item for name, item in (origin | start).items() if origin.get(name) != start.get(name)}
+            comparison.check_carried(changeset, by_setup)
+            with connections.explained(self._source):
+                self._forget_rows_deleted_on_both_sides(comparison.connection, changeset)
             shown = comparison.differences(changeset)
         disk.flush([attempt / "changes.db"])
         disk.save(attempt / ("nothing" if changeset.is_empty else "changeset"), changeset)
@@ -123,7 +131,7 @@ class SqliteSandbox(DatabaseSandbox):
 
     @property
     def _excluded(self) -> set[str]:
-        return {table.lower() for table in self.resource.exclude}
+        return {schema.folded(table) for table in self.resource.exclude}
 
     def _snapshot(self, name: str) -> Path:
         return self.records / f"{name}.db"

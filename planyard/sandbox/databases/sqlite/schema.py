@@ -1,6 +1,7 @@
 """A SQLite database's schema, as data."""
 
 import sqlite3
+import string
 
 import msgspec
 
@@ -8,10 +9,11 @@ from planyard.sandbox.databases.names import quoted
 from planyard.sandbox.databases.sandbox import MARKER
 
 SETTINGS = ("user_version", "application_id")
+_LOWER = str.maketrans(string.ascii_uppercase, string.ascii_lowercase)
 
 
 class Item(msgspec.Struct, frozen=True):
-    """A table, index, view or trigger. `table` is the one that it belongs to, in lower case as SQLite matches it."""
+    """A table, index, view or trigger. `table` is the one that it belongs to, folded."""
 
     kind: str
     name: str
@@ -35,12 +37,19 @@ class Shape(msgspec.Struct):
     rowid: str | None
     # Columns in which 1 and 1.0 are both kept as they are, though they compare equal.
     untyped: list[str]
+    # Of the key's columns.
+    collations: dict[str, str] = {}
 
     def same(self, left: str, right: str) -> str:
         tests = [f"{left}.{quoted(name)} IS {right}.{quoted(name)} COLLATE BINARY" for name in self.columns]
         tests += [f"typeof({left}.{quoted(name)}) = typeof({right}.{quoted(name)})" for name in self.untyped]
         # As a list, since a chain of ANDs over a wide table passes SQLite's limit on depth.
         return f"0 NOT IN ({', '.join(tests)})"
+
+
+def folded(name: str) -> str:
+    """As SQLite matches names: it ignores case in ASCII only."""
+    return name.translate(_LOWER)
 
 
 def read(connection: sqlite3.Connection, database: str) -> Schema:
@@ -90,19 +99,29 @@ def shape(connection: sqlite3.Connection, table: str, *databases: str) -> Shape:
 
     taken = {column[0].lower() for column in described}
     rowid = next((name for name in ("rowid", "_rowid_", "oid") if name not in taken), None)
-    key: list[str] = []
+    key: dict[str, str] = {}
     for index, _ in reversed(indexes):
         parts = connection.execute(
-            "SELECT name, key, cid FROM pragma_index_xinfo(?, ?)", [index, databases[0]]
+            "SELECT name, key, cid, upper(coll) FROM pragma_index_xinfo(?, ?)", [index, databases[0]]
         ).fetchall()
-        if all(column >= 0 for _, _, column in parts):
+        if all(column >= 0 for _, _, column, _ in parts):
             rowid = None  # WITHOUT ROWID
-        candidate = [name for name, is_key, _ in parts if is_key]
-        if set(candidate) <= stored.keys() and not any(
-            _has_nulls(connection, each, table, candidate) for each in databases
+        candidate = {name: collation for name, is_key, _, collation in parts if is_key}
+        if (
+            candidate.keys() <= stored.keys()
+            # Otherwise `=` could match two rows that the index tells apart.
+            and all(_collation(connection, databases[0], table, name) == candidate[name] for name in candidate)
+            and not any(_has_nulls(connection, each, table, list(candidate)) for each in databases)
         ):
             key = candidate
-    return Shape(list(stored), key, rowid, untyped)
+    return Shape(list(stored), list(key), rowid, untyped, key)
+
+
+def _collation(connection: sqlite3.Connection, database: str, table: str, column: str) -> str:
+    """No pragma tells it, but a compound query takes on that of its first part."""
+    probe = f"SELECT {quoted(column)} AS x FROM {quoted(database, table)} WHERE 0 UNION ALL SELECT 'a' LIMIT 1"
+    choice = "CASE WHEN x = 'A' THEN 'NOCASE' WHEN x = 'a ' THEN 'RTRIM' ELSE 'BINARY' END"
+    return str(connection.execute(f"SELECT {choice} FROM ({probe})").fetchone()[0])
 
 
 def _has_nulls(connection: sqlite3.Connection, database: str, table: str, columns: list[str]) -> bool:
