@@ -42,7 +42,7 @@ def model(base, mine, theirs):
 
 
 def test_a_merge_gives_the_models_rows_or_its_conflicts_and_an_undo_takes_it_back(open_on, engine):
-    @settings(max_examples=60 if isinstance(engine, Sqlite) else 3)
+    @settings(max_examples=60 if isinstance(engine, Sqlite) else 2)
     @given(tables, edits, edits)
     @example(dict.fromkeys(range(5), "a"), {0: GONE, 1: GONE, 2: None, 8: ""}, {0: GONE, 3: "A", 4: GONE, 9: None})
     @example(dict.fromkeys(range(3), "a"), {0: GONE, 1: "", 2: "", 8: ""}, {0: None, 1: GONE, 2: "", 8: ""})

@@ -25,7 +25,7 @@ CARRIED = {
         "UPDATE t SET v = 0 WHERE b = 1; UPDATE t SET a = 2 WHERE b = 2",
     ),
     "the case of a key": (
-        "CREATE TABLE t (k TEXT COLLATE NOCASE PRIMARY KEY, v COLLATE NOCASE); INSERT INTO t VALUES ('a', 1), ('b', 'x')",
+        "CREATE TABLE t (k COLLATE NOCASE PRIMARY KEY, v COLLATE NOCASE); INSERT INTO t VALUES ('a', 1), ('b', 'x')",
         "UPDATE t SET k = 'A' WHERE k = 'a'; UPDATE t SET v = 'X' WHERE k = 'b'",
     ),
     "a key that is finer than its column": (
@@ -217,3 +217,13 @@ def test_exclude_tells_a_virtual_table_from_one_that_is_named_like_its_parts(ope
     run(plan.url, "INSERT INTO docs VALUES ('new words'); INSERT INTO docs_seen VALUES (1)")
     plan.apply()
     assert rows(plan.source, "SELECT (SELECT count(*) FROM docs('words')), count(*) FROM docs_seen") == [landed]
+
+
+def test_a_full_text_index_of_another_table_still_finds_a_row_that_was_replaced_by_its_like(open_on):
+    plan = open_on("""
+        CREATE TABLE t (body TEXT PRIMARY KEY); INSERT INTO t VALUES ('one'), ('two');
+        CREATE VIRTUAL TABLE docs USING fts5(body, content='t'); INSERT INTO docs (docs) VALUES ('rebuild')
+    """)
+    run(plan.url, "REPLACE INTO t VALUES ('one'); INSERT INTO docs (docs) VALUES ('rebuild')")
+    plan.apply()
+    assert rows(plan.source, "SELECT body FROM docs('one')") == [("one",)]

@@ -4,7 +4,6 @@ import secrets
 from abc import abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
 
 from planyard.errors import Conflict, SourceMoved
@@ -27,9 +26,10 @@ class DatabaseSandbox(Sandbox):
 
     rank = 1
 
-    @cached_property
+    @property
     def token(self) -> str:
         """Makes the plan's names on the server unique. Saved before any is used, so that clean-up finds them."""
+        # Never cached: an open that starts over removes the file, and its new copies must be found too.
         if not (self.records / "token").exists():
             disk.write(self.records / "token", secrets.token_hex(8).encode())
         return (self.records / "token").read_text()

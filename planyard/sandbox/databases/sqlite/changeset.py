@@ -1,5 +1,6 @@
 """All that differs between two snapshots, attached as `old` and `new`. Differing rows go into `changes`."""
 
+import re
 import sqlite3
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -69,7 +70,7 @@ class Comparison:
                     found.merged[table] = merged
             elif differs(self.connection, table, "old", "new"):
                 found.whole.append(table)
-        _keep_shadow_tables_together(found, excluded)
+        _keep_shadow_tables_together(self.connection, found, excluded)
         before, after = (schema.sequences(self.connection, side) for side in ("old", "new"))
         counters = {table: after.get(table, 0) for table in new if folded(table) not in excluded}
         found.sequences = {table: value for table, value in counters.items() if value != before.get(table, 0)}
@@ -186,13 +187,19 @@ def differs(connection: sqlite3.Connection, table: str, one: str, other: str) ->
     return bool(connection.execute(f"{' EXCEPT '.join(counted)} LIMIT 1").fetchone())
 
 
-def _keep_shadow_tables_together(found: Changeset, excluded: set[str]) -> None:
+def _keep_shadow_tables_together(connection: sqlite3.Connection, found: Changeset, excluded: set[str]) -> None:
     """A virtual table's own tables hold one structure, which a merge by rows could tear."""
     new = found.schemas["new"]
-    for virtual in [item.name for item in new.values() if item.is_virtual]:
-        shadows = [
-            table for table in schema.tables(new) if table.startswith(f"{virtual}_") and folded(table) not in excluded
-        ]
+    carried = [table for table in schema.tables(new) if folded(table) not in excluded]
+    for virtual in [item for item in new.values() if item.is_virtual]:
+        shadows = [table for table in carried if table.startswith(f"{virtual.name}_")]
         if any(table in found.merged or table in found.whole for table in shadows):
+            # An index of another table's text refers to its hidden rowids, whose changes a merge by key does not see.
+            shadows += [
+                table
+                for table in carried
+                if re.search(rf"content\s*=\s*\W?{re.escape(folded(table))}\W", folded(virtual.sql))
+                and schema.shape(connection, table, "new").rowid
+            ]
             found.merged = {table: merged for table, merged in found.merged.items() if table not in shadows}
             found.whole += [table for table in shadows if table not in found.whole]
