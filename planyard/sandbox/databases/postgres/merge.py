@@ -121,8 +121,8 @@ class Merge:
             merge = merges[self._written[label]] = RowMerge.load(
                 self.connection, number, sides[self.before], sides[self.after]
             )
-            if rehearsal:
-                merge.forget_rows_deleted_on_both_sides(Path(sides[self.before].file))
+            if rehearsal or self.before == "new":
+                merge.forget_rows_deleted_on_both_sides(Path(sides[self.before].file) if rehearsal else None)
             merge.check(label, clashes)
         ask(self.connection, "SET LOCAL search_path = ''")
         for label, sides in self.changeset.whole.items():

@@ -33,14 +33,14 @@ class RowMerge:
             ask(connection, f"ANALYZE {name}")
         return merge
 
-    def forget_rows_deleted_on_both_sides(self, file: Path) -> None:
+    def forget_rows_deleted_on_both_sides(self, file: Path | None) -> None:
         """They are no conflict, and an undo must not bring them back."""
         missing = [
             f"NOT EXISTS (SELECT 1 FROM ONLY {rows} x WHERE {matching(self.shape.key, 'x', 'r')})"
             for rows in (self.after, self.shape.name)
         ]
         delete = f"DELETE FROM {self.before} r WHERE {' AND '.join(missing)}"
-        if self.connection.execute(delete.encode()).rowcount:
+        if self.connection.execute(delete.encode()).rowcount and file:
             lines.unload(self.connection, f"TABLE {self.before}", file)
 
     def check(self, label: str, clashes: Clashes) -> None:

@@ -134,7 +134,7 @@ class PostgresSandbox(DatabaseSandbox):
     def _server(self) -> Server:
         return Server(self.resource.source)
 
-    @cached_property
+    @property
     def _copies(self) -> Copies:
         return Copies(self._server, f"planyard_{self.token}")
 
