@@ -16,6 +16,7 @@ import pytest
 from platformdirs import user_cache_path
 
 from planyard import urls
+from tests.support.plans import Plan, resource
 
 OWNER, PASSWORD = "keeper", "open-sesame"
 
@@ -141,3 +142,48 @@ class Postgres:
 def postgres():
     with Postgres() as server:
         yield server
+
+
+class Scene:
+    """One source, and the plans on it."""
+
+    def __init__(self, server, home):
+        self.server, self.home = server, home
+        self.url = server.database()
+        self.admin_url = urls.with_database(server.admin_url, urls.database(self.url))
+        self.plans = []
+
+    def plan(self, url=None):
+        source = resource(url or self.url, "transaction_rollback", name="db")
+        self.plans.append(Plan(self.home, source, plan=f"p-{len(self.plans)}"))
+        return self.plans[-1]
+
+    def open(self, script="SELECT"):
+        """A plan on the source, once the script has run there."""
+        self.source(script)
+        return self.plan().open()
+
+    def source(self, script):
+        return sql(self.url, script)
+
+    def url_of(self, plan):
+        return urls.with_database(self.url, urls.database(plan.manager.refs()["db"].url))
+
+    def sandbox(self, plan, script):
+        return sql(self.url_of(plan), script)
+
+    def contents(self, url=None):
+        """The schema and the rows, as the sorted lines of a dump, without the sequences' values."""
+        command = ["pg_dump", "--exclude-schema=planyard_marker_*", "--inserts", url or self.url]
+        dump = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+        ignored = ("--", "\\", "SELECT pg_catalog.setval")
+        return sorted(line for line in dump.splitlines() if line and not line.startswith(ignored))
+
+
+@pytest.fixture
+def scene(postgres, tmp_path):
+    made = Scene(postgres, tmp_path / "home")
+    yield made
+    for plan in made.plans:
+        plan.manager.cleanup_all()
+    postgres.drop(made.url)

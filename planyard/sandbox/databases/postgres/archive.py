@@ -7,12 +7,14 @@ from typing import BinaryIO
 import msgspec
 
 from planyard.errors import Unsupported
+from planyard.sandbox.databases.names import quoted
 
 POST_DATA = 4
+RELATION_KINDS = {"TABLE", "VIEW", "MATERIALIZED VIEW", "SEQUENCE"}
 
 _OLDEST, _COMPRESSION_AS_BYTE, _WITH_RELKIND = (1, 14), (1, 15), (1, 16)
 _ABOUT_THE_DUMP = {"ENCODING", "STDSTRINGS", "SEARCHPATH", "DATABASE", "DATABASE PROPERTIES"}
-_DATA = {"TABLE DATA", "SEQUENCE SET"}
+_DATA = {"TABLE DATA", "SEQUENCE SET", "MATERIALIZED VIEW DATA"}
 
 
 class Item(msgspec.Struct):
@@ -34,6 +36,10 @@ class Item(msgspec.Struct):
     @property
     def label(self) -> str:
         return self.tag if self.schema in {"", "public"} else f"{self.schema}.{self.tag}"
+
+    @property
+    def in_sql(self) -> str:
+        return quoted(self.schema, self.tag)
 
 
 # By names such as "table users" and "index audit.by_time", in an order in which they can be made.

@@ -33,7 +33,7 @@ def facts(connection: Connection) -> Facts:
     )
     digest = "SELECT concat(count(*), ' ', sum(hashtextextended(ROW(v.*)::text, 0)::numeric)) FROM {} v"
     digests = {label: ask(connection, digest.format(name))[0][0] for label, name in views}
-    return Facts(_shapes(connection), digests, settings(connection), ask(connection, "SELECT current_user")[0][0])
+    return Facts(shapes(connection), digests, settings(connection), ask(connection, "SELECT current_user")[0][0])
 
 
 def settings(connection: Connection) -> dict[str, str]:
@@ -50,6 +50,8 @@ def unhandled(connection: Connection) -> str | None:
         connection,
         f"""SELECT CASE relkind WHEN 'f' THEN 'the foreign table ' ELSE 'forced row security on ' END || {LABEL}
             FROM {RELATIONS} WHERE {OWN} AND (relkind = 'f' OR relforcerowsecurity)
+            UNION ALL SELECT 'two things that are both called ' || {LABEL} FROM {RELATIONS}
+                WHERE {OWN} AND relkind IN ('r', 'p', 'm', 'S') GROUP BY {LABEL} HAVING count(*) > 1
             UNION ALL SELECT 'the large object ' || oid FROM pg_largeobject_metadata LIMIT 1""",
     )
     return found[0][0] if found else None
@@ -71,7 +73,7 @@ def fingerprint(connection: Connection, tables: list[str]) -> str:
     return str(ask(connection, query, tables)[0][0])
 
 
-def _shapes(connection: Connection) -> dict[str, Shape]:
+def shapes(connection: Connection) -> dict[str, Shape]:
     # The primary key, else a unique index on stored columns that cannot be null.
     query = f"""
         SELECT {LABEL}, c.oid::regclass::text,

@@ -10,7 +10,6 @@ import msgspec
 from planyard.events.values import Difference, RowCounts
 from planyard.sandbox import disk
 from planyard.sandbox.databases import findings
-from planyard.sandbox.databases.names import quoted
 from planyard.sandbox.databases.postgres import lines, sequences
 from planyard.sandbox.databases.postgres.archive import Archive, Items, differing
 from planyard.sandbox.databases.postgres.catalog import Facts, Shape
@@ -51,11 +50,12 @@ class Changeset(msgspec.Struct):
     whole: dict[str, Sides] = {}
     # The positions that each side's sequences must reach, by quoted name.
     sequences: dict[str, dict[str, tuple[int, bool]]] = {}
-    refreshed: list[str] = []
+    # The materialized views to fill on reaching each side.
+    refreshed: dict[str, list[str]] = {}
 
     @property
     def is_empty(self) -> bool:
-        return not (self.renewed or self.merged or self.whole or self.sequences["new"] or self.refreshed)
+        return not (self.renewed or self.merged or self.whole or self.sequences["new"] or any(self.refreshed.values()))
 
 
 def compare(old: Snapshot, new: Snapshot, found: Changeset, excluded: Collection[str], folder: Path) -> Changeset:
@@ -85,18 +85,23 @@ def compare(old: Snapshot, new: Snapshot, found: Changeset, excluded: Collection
     for label, item in new.archive.sequences.items():
         start = old.archive.sequences.get(label)
         if (start is None or start.create != item.create) and not _feeds(found.schemas["new"], label, excluded):
-            found.sequences["new"][quoted(item.schema, item.tag)] = sequences.position(item)
+            found.sequences["new"][item.in_sql] = sequences.position(item)
     for label, item in old.archive.sequences.items():
         if label not in new.archive.sequences:
-            found.sequences["old"][quoted(item.schema, item.tag)] = sequences.position(item)
-    views = {label: found.schemas["new"][f"materialized view {label}"] for label in new.facts.views}
-    found.refreshed = [
-        quoted(item.schema, item.tag)
-        for name, item in found.schemas["new"].items()
-        if item is views.get(item.label)
-        and (name in found.renewed or new.facts.views[item.label] != old.facts.views.get(item.label))
-    ]
+            found.sequences["old"][item.in_sql] = sequences.position(item)
+    found.refreshed = {side: _to_refresh(found, side, old, new) for side in snapshots}
     return found
+
+
+def _to_refresh(found: Changeset, side: str, old: Snapshot, new: Snapshot) -> list[str]:
+    filled = (old if side == "old" else new).facts.views
+    return [
+        item.in_sql
+        for name, item in found.schemas[side].items()
+        if item.kind == "MATERIALIZED VIEW"
+        and item.label in filled
+        and (name in found.renewed or new.facts.views.get(item.label) != old.facts.views.get(item.label))
+    ]
 
 
 def check_carried(
@@ -114,15 +119,26 @@ def check_carried(
     for table in old.archive.tables:
         if table in excluded and f"table {table}" in found.renewed:
             raise findings.excluded_but_redefined(table)
+    _check_beyond_the_schema(old, new, found)
+    _check_sequences(origin, found)
+
+
+def _check_beyond_the_schema(old: Snapshot, new: Snapshot, found: Changeset) -> None:
     for name, item in new.archive.schema.items():
         earlier = old.archive.schema.get(name)
         if item.owner not in {"", new.facts.user, earlier and earlier.owner}:
             raise findings.unsupported(f"the plan gave {name} to the role {item.owner}")
+    for view in old.facts.views.keys() - new.facts.views.keys():
+        if (name := f"materialized view {view}") in new.archive.schema and name not in found.renewed:
+            raise findings.unsupported(f"the plan emptied the {name}")
     for setting in old.facts.settings | new.facts.settings:
         if old.facts.settings.get(setting) != new.facts.settings.get(setting):
             raise findings.unsupported(f"the plan changed the database's setting {setting}")
+
+
+def _check_sequences(origin: Archive, found: Changeset) -> None:
     for label, item in origin.sequences.items():
-        reached = found.sequences["new"].get(quoted(item.schema, item.tag))
+        reached = found.sequences["new"].get(item.in_sql)
         if reached and f"sequence {label}" not in found.renewed:
             falls = "INCREMENT BY -" in found.schemas["new"][f"sequence {label}"].create
             if (sequences.position(item)[0] - reached[0]) * (-1 if falls else 1) > 0:
@@ -133,7 +149,7 @@ def differences(found: Changeset, scratch: Path) -> list[Difference]:
     old, new = ({name: item.create.strip() for name, item in found.schemas[side].items()} for side in ("old", "new"))
     changed = differing(found.schemas["old"], found.schemas["new"])
     shown = [findings.schema_difference(name, old.get(name), new.get(name)) for name in changed]
-    shown += [findings.schema_difference(f"rows of {view}", "", "refreshed") for view in found.refreshed]
+    shown += [findings.schema_difference(f"rows of {view}", "", "refreshed") for view in found.refreshed["new"]]
     for table, sides in (found.merged | found.whole).items():
         files = {side: Path(rows.file) for side, rows in sides.items()}
         counts = {side: lines.count(file) for side, file in files.items()}

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
+from psycopg import errors
 from psycopg.sql import Literal
 
 from planyard.errors import Unavailable
@@ -36,7 +37,7 @@ class Copies:
             "pg_dump",
             database,
             *("--format=directory", "--compress=0", "--no-sync", "--encoding=UTF8", f"--file={folder}"),
-            *(f"--exclude-schema={MARKER}*", f"--lock-wait-timeout={DEADLINE_SECONDS}s", "--no-subscriptions"),
+            *(f"--exclude-schema={MARKER}*", "--no-subscriptions"),
             *(() if rows else ("--schema-only",)),
         )
         archive = Archive(folder)
@@ -47,8 +48,8 @@ class Copies:
                     file.truncate(end)
         return archive
 
-    def make(self, database: str, archive: Archive, settings: dict[str, str], *, rows: bool = True) -> None:
-        """A new database like the source, holding the archive."""
+    def make(self, database: str, archive: Archive, settings: dict[str, str], *, rows: bool = True) -> list[str]:
+        """A new database like the source, holding the archive. Returns the settings that the role may not give it."""
         with self._managing() as connection:
             [(user, described)] = ask(
                 connection,
@@ -73,10 +74,15 @@ class Copies:
             *how,
             archive.folder,
         )
+        denied = []
         with self.server.connect(database) as connection:
             for name, value in settings.items():
                 given = value if name in _LISTS and value else _text(value)
-                ask(connection, f"ALTER DATABASE {quoted(database)} SET {quoted(*name.split('.'))} TO {given}")
+                try:
+                    ask(connection, f"ALTER DATABASE {quoted(database)} SET {quoted(*name.split('.'))} TO {given}")
+                except errors.InsufficientPrivilege:
+                    denied.append(name)
+        return denied
 
     def replace_sandbox(
         self, archive: Archive, settings: dict[str, str], note: str, before_drop: Callable[[], None]
@@ -104,7 +110,7 @@ class Copies:
             ):
                 ask(connection, f"DROP DATABASE IF EXISTS {quoted(database)} WITH (FORCE)")
 
-    def quiet_facts(self) -> catalog.Facts:
+    def dump_sandbox(self, folder: Path) -> catalog.Facts:
         """Waits for transactions that have written to the sandbox, whose work a dump would leave out in silence."""
         deadline = time.monotonic() + DEADLINE_SECONDS
         writing = """SELECT pid, backend_xid::text FROM pg_stat_activity
@@ -118,7 +124,12 @@ class Copies:
                         hint="commit or end that transaction, and try again",
                     )
                 time.sleep(0.05)
-            return catalog.facts(connection)
+            facts = catalog.facts(connection)
+            self.dump(self.name, folder)
+            # The dump's rows are read by these shapes.
+            if catalog.shapes(connection) != facts.tables:
+                raise Unavailable("its tables were being altered", hint="let the migration finish, and try again")
+            return facts
 
     @contextmanager
     def _managing(self) -> Iterator[Connection]:

@@ -5,7 +5,14 @@ from collections.abc import Iterable
 
 from planyard.sandbox.databases import findings
 from planyard.sandbox.databases.names import quoted
-from planyard.sandbox.databases.postgres.archive import POST_DATA, Item, Items, differing, with_dependents
+from planyard.sandbox.databases.postgres.archive import (
+    POST_DATA,
+    RELATION_KINDS,
+    Item,
+    Items,
+    differing,
+    with_dependents,
+)
 from planyard.sandbox.databases.postgres.server import Connection, ask
 
 _OWNED = {
@@ -36,12 +43,13 @@ def renewed(old: Items, new: Items) -> list[str]:
         ):
             raise findings.unsupported(f"the plan made, changed or dropped {name}")
         # A grant or an identity has no DROP of its own, so it goes by renewing what it belongs to.
-        if not item.drop and item.kind not in {"COMMENT", "MATERIALIZED VIEW DATA"}:
+        if not item.drop and item.kind != "COMMENT":
             found.update(needed for needed in item.needs if (old.get(needed) or new[needed]).kind != "SCHEMA")
     while (wider := with_dependents(with_dependents(found, old), new)) != found:
         found = wider
     names = [name for name in old | new if name in found]
-    for name in names:
+    # A refusal names what the plan touched, if it can.
+    for name in sorted(names, key=lambda name: name not in changed):
         item = old.get(name) or new[name]
         if item.kind.endswith(" ATTACH") or any(
             _PARTITIONED.search(side[name].create) for side in (old, new) if name in side
@@ -72,8 +80,18 @@ def make(connection: Connection, items: Items, replaced: Items, *, late: bool) -
         ask(connection, "SELECT set_config('default_tablespace', %s, true)", earlier.tablespace if earlier else "")
         ask(connection, "SELECT set_config('default_table_access_method', %s, true)", item.access_method or "heap")
         ask(connection, item.create)
+        if item.kind in RELATION_KINDS:
+            _revoke_default_privileges(connection, item)
         if earlier and earlier.owner and item.kind in _OWNED and item.drop.startswith("DROP "):
             ask(
                 connection,
                 f"ALTER {item.drop.removeprefix('DROP ').rstrip().removesuffix(';')} OWNER TO {quoted(earlier.owner)}",
             )
+
+
+def _revoke_default_privileges(connection: Connection, item: Item) -> None:
+    """Its grants are an item of their own, and may be fewer than a new relation gets."""
+    grantees = """SELECT DISTINCT CASE grantee WHEN 0 THEN 'PUBLIC' ELSE grantee::regrole::text END
+                  FROM pg_class, aclexplode(relacl) WHERE oid = %s::regclass AND grantee <> relowner"""
+    for (grantee,) in ask(connection, grantees, item.in_sql):
+        ask(connection, f"REVOKE ALL ON {item.in_sql} FROM {grantee}")

@@ -1,6 +1,7 @@
 """Taking the source from one side of a changeset to the other, in one transaction that the caller ends."""
 
 import time
+from collections.abc import KeysView
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -10,14 +11,31 @@ from psycopg import errors
 from planyard.errors import Conflict
 from planyard.sandbox.databases import findings
 from planyard.sandbox.databases.findings import Clashes
-from planyard.sandbox.databases.names import listed, quoted
+from planyard.sandbox.databases.names import listed
 from planyard.sandbox.databases.postgres import catalog, constraints, ddl, lines, sequences
-from planyard.sandbox.databases.postgres.archive import Item, Items, definition, with_dependents
+from planyard.sandbox.databases.postgres.archive import Items, definition, with_dependents
 from planyard.sandbox.databases.postgres.changeset import Changeset
 from planyard.sandbox.databases.postgres.copies import Copies
+from planyard.sandbox.databases.postgres.locking import Locks
 from planyard.sandbox.databases.postgres.rows import RowMerge
 from planyard.sandbox.databases.postgres.server import Connection, ask, locked
 from planyard.sandbox.databases.sandbox import DEADLINE_SECONDS
+
+# All this worked in the sandbox, so it is the source's changes that stand in the way.
+_MISFITS = (
+    errors.IntegrityError,
+    errors.DependentObjectsStillExist,
+    errors.DatatypeMismatch,
+    errors.DuplicateObject,
+    errors.DuplicateTable,
+    errors.InvalidForeignKey,
+    errors.InvalidSchemaName,
+    errors.InvalidTextRepresentation,
+    errors.UndefinedColumn,
+    errors.UndefinedFunction,
+    errors.UndefinedObject,
+    errors.UndefinedTable,
+)
 
 
 @dataclass(frozen=True)
@@ -39,7 +57,7 @@ class Merge:
             source = self._lock()
             merges = self._check_rows(rehearsal=rehearsal)
             self._write(source, merges, rehearsal=rehearsal)
-        except (errors.IntegrityError, errors.DependentObjectsStillExist, errors.DuplicateTable) as error:
+        except _MISFITS as error:
             said = ": ".join(filter(None, (error.diag.message_primary, error.diag.message_detail)))
             raise findings.broken_constraint(self.resource, error.diag.table_name or "schema", said) from error
 
@@ -57,45 +75,22 @@ class Merge:
         return {label: sides[self.before].shape.name for label, sides in tables.items() if self.before in sides}
 
     def _lock(self) -> Items:
-        """Check the source's schema, and lock the tables that change. Returns that schema."""
-        schema = self.changeset.schemas[self.before]
-        # DDL locks the tables that it names; all locks are taken at the start, as raising one later invites deadlock.
-        altered = {
-            needed
-            for side in self.changeset.schemas.values()
-            for name in self._names & side.keys()
-            for needed in _tables_of(name, side)
-        } & schema.keys()
-        modes = dict.fromkeys(self._written.values(), "EXCLUSIVE")
-        modes |= {_name(schema[name]): "ACCESS EXCLUSIVE" for name in altered}
+        """Check the source's schema, and lock what changes. Returns that schema."""
+        locks = Locks.of(self.changeset, self.before, self._written.values())
         deadline = time.monotonic() + DEADLINE_SECONDS
         while time.monotonic() < deadline:
-            fingerprint = catalog.fingerprint(self.connection, list(modes))
+            fingerprint = catalog.fingerprint(self.connection, locks.names)
             source = self.copies.dump(self.copies.server.source, self.scratch / "source", rows=False).schema
-            self._check_schema(source, altered)
-            while not self._try_to_lock(modes):
+            self._check_schema(source, locks.altered.keys())
+            while not locks.try_to_take(self.connection, source):
                 if time.monotonic() > deadline:
                     raise locked(self.copies.server.source)
-            if catalog.fingerprint(self.connection, list(modes)) == fingerprint:
+            if catalog.fingerprint(self.connection, locks.names) == fingerprint:
                 return source
-            ask(self.connection, "ROLLBACK TO locking")
+            locks.release(self.connection)
         raise locked(self.copies.server.source)
 
-    def _try_to_lock(self, modes: dict[str, str]) -> bool:
-        """Gives way well before the server would look for a deadlock, so that nobody else's transaction is aborted."""
-        try:
-            ask(self.connection, "SAVEPOINT locking; SET LOCAL statement_timeout = 400")
-            for mode in ("ACCESS EXCLUSIVE", "EXCLUSIVE"):
-                if tables := sorted(table for table in modes if modes[table] == mode):
-                    ask(self.connection, f"LOCK {', '.join(f'ONLY {table}' for table in tables)} IN {mode} MODE")
-            ask(self.connection, "SET LOCAL statement_timeout = 0")
-        except (errors.QueryCanceled, errors.DeadlockDetected):
-            ask(self.connection, "ROLLBACK TO locking")
-            time.sleep(0.1)
-            return False
-        return True
-
-    def _check_schema(self, source: Items, altered: set[str]) -> None:
+    def _check_schema(self, source: Items, altered: KeysView[str]) -> None:
         before, clashes = self.changeset.schemas[self.before], Clashes(self.resource)
         written = {f"table {label}" for label in self._written}
         triggers = {
@@ -106,7 +101,9 @@ class Merge:
         }
         for name in sorted(with_dependents(self._names, source) | written | triggers | (altered - source.keys())):
             found = definition(source.get(name))
-            as_at_origin = self.before == "old" and found == definition(self.origin.get(name))
+            # What the merge has not made itself keeps the source's own spelling, in an undo too.
+            is_sources_own = self.before == "old" or name not in self._names
+            as_at_origin = is_sources_own and found == definition(self.origin.get(name))
             if as_at_origin and found and name not in before:
                 raise findings.unsupported(f"the plan replaced something under {name}")
             if not as_at_origin and found != definition(before.get(name)):
@@ -147,7 +144,7 @@ class Merge:
             # Triggers and cascades are off: their effects are already among the plan's rows.
             ask(connection, "SET LOCAL session_replication_role = replica")
         reached = {
-            _name(item): sequences.read(connection, _name(item)) for item in dropped.values() if item.kind == "SEQUENCE"
+            item.in_sql: sequences.read(connection, item.in_sql) for item in dropped.values() if item.kind == "SEQUENCE"
         }
         ddl.drop(connection, dropped.values())
         ddl.make(connection, made, source, late=False)
@@ -167,26 +164,12 @@ class Merge:
         clashes = Clashes(self.resource)
         constraints.check(connection, merges, refilled, clashes)
         clashes.refuse(Conflict)
-        for view in self.changeset.refreshed:
+        for view in self.changeset.refreshed[self.after]:
             if ask(connection, "SELECT to_regclass(%s)", view)[0][0]:
                 ask(connection, f"REFRESH MATERIALIZED VIEW {view}")
         if not rehearsal:  # a sequence is not rolled back
             wanted = self.changeset.sequences[self.after]
-            for sequence in wanted.keys() | (reached.keys() & {_name(item) for item in made.values()}):
+            for sequence in wanted.keys() | (reached.keys() & {item.in_sql for item in made.values()}):
                 sequences.advance(
                     connection, sequence, *(side[sequence] for side in (wanted, reached) if sequence in side)
                 )
-
-
-def _name(item: Item) -> str:
-    return quoted(item.schema, item.tag)
-
-
-def _tables_of(name: str, schema: Items) -> set[str]:
-    """The tables that making or dropping an item locks."""
-    item = schema[name]
-    if item.kind == "TABLE":
-        return {name}
-    if item.kind in {"VIEW", "MATERIALIZED VIEW", "COMMENT", "FUNCTION"}:
-        return set()
-    return {needed for needed in item.needs if needed.startswith("table ") and not needed.startswith("table attach")}

@@ -9,12 +9,11 @@ from pathlib import Path
 from psycopg import errors
 
 from planyard import sources, urls
-from planyard.errors import BadSource
 from planyard.events.values import Applied, Diff, SandboxRef
 from planyard.sandbox import disk
 from planyard.sandbox.databases import findings
-from planyard.sandbox.databases.postgres import catalog, changeset, ddl, lines, sequences
-from planyard.sandbox.databases.postgres.archive import Archive, Items, differing
+from planyard.sandbox.databases.postgres import admission, catalog, changeset, ddl, lines, sequences, trial
+from planyard.sandbox.databases.postgres.archive import Items, differing
 from planyard.sandbox.databases.postgres.changeset import Changeset, Snapshot
 from planyard.sandbox.databases.postgres.copies import Copies
 from planyard.sandbox.databases.postgres.merge import Merge
@@ -23,6 +22,8 @@ from planyard.sandbox.databases.sandbox import START, DatabaseSandbox
 from planyard.sandbox.strategy import FROZEN
 
 _ORIGIN = "origin"
+# Without this file nothing was made there, and clean-up need not wait for a server that may never let it in.
+_ON_SERVER = "on-server"
 
 
 class PostgresSandbox(DatabaseSandbox):
@@ -41,10 +42,11 @@ class PostgresSandbox(DatabaseSandbox):
 
     def create(self) -> list[str]:
         with self._server.connect(self._server.source) as source:
-            self._check_usable(source)
+            admission.check(source, applying=self.resource.apply)
             settings = catalog.settings(source)
         origin = self._copies.dump(self._server.source, self._snapshot(_ORIGIN).folder)
-        self._copies.make(self._copies.name, origin, settings)
+        disk.write(self.records / _ON_SERVER, b"")
+        denied = self._copies.make(self._copies.name, origin, settings)
         with self._server.connect(self._server.source) as source, self._server.connect(self._copies.name) as sandbox:
             disk.write(self.records / "ranges", sequences.spread(source, sandbox, self._copies.name).encode())
             ask(sandbox, "ANALYZE")
@@ -52,7 +54,10 @@ class PostgresSandbox(DatabaseSandbox):
             self.records / "origin.schema",
             self._copies.dump(self._copies.name, self.records / "copied", rows=False).schema,
         )
-        return [f"`exclude` names {table!r}, which is no table" for table in self._excluded - origin.tables.keys()]
+        return [
+            *(f"`exclude` names {table!r}, which is no table" for table in self._excluded - origin.tables.keys()),
+            *(f"the sandbox lacks the database's setting {name}, which only a superuser can give" for name in denied),
+        ]
 
     def mark_start(self) -> None:
         self.snapshot(START)
@@ -127,7 +132,7 @@ class PostgresSandbox(DatabaseSandbox):
             ask(connection, f"DROP SCHEMA IF EXISTS {self.marker}")
 
     def clean_up(self) -> None:
-        if (self.records / "token").exists():
+        if (self.records / _ON_SERVER).exists():
             self._copies.drop(self._copies.name)
 
     @cached_property
@@ -146,9 +151,7 @@ class PostgresSandbox(DatabaseSandbox):
         return Snapshot(self.records / f"{name}.dump")
 
     def _save(self, folder: Path) -> Snapshot:
-        facts = self._copies.quiet_facts()
-        self._copies.dump(self._copies.name, folder)
-        disk.save(folder / "facts", facts)
+        disk.save(folder / "facts", self._copies.dump_sandbox(folder))
         return Snapshot(folder)
 
     def _share_unchanged_tables(self, snapshot: Snapshot) -> None:
@@ -161,55 +164,13 @@ class PostgresSandbox(DatabaseSandbox):
                 file.unlink()
                 os.link(latest.rows(table), file)
 
-    def _check_usable(self, source: Connection) -> None:
-        [(user, may_create)] = ask(
-            source, "SELECT quote_ident(rolname), rolcreatedb OR rolsuper FROM pg_roles WHERE rolname = current_user"
-        )
-        if not may_create:
-            raise BadSource(
-                f"the role {user} may not make databases", hint=f"as a superuser: ALTER ROLE {user} CREATEDB"
-            )
-        if unhandled := catalog.unhandled(source):
-            raise BadSource(f"it has {unhandled}, which a sandbox cannot hold", hint="use a database without it")
-        try:
-            ask(source, "SET session_replication_role = replica" if self.resource.apply else "SELECT")
-        except errors.InsufficientPrivilege as error:
-            raise BadSource(
-                f"the role {user} may not turn triggers off, which an apply must",
-                hint=f"as a superuser: GRANT SET ON PARAMETER session_replication_role TO {user}",
-            ) from error
-
     def _compare(self, old: Snapshot, new: Snapshot, folder: Path, *, carrying: bool = False) -> Changeset:
         schemas = {"old": old.archive.schema, "new": new.archive.schema}
         renewed = differing(*schemas.values())
         if renewed and carrying:
             ddl.renewed(*schemas.values())  # refuses what must not even be tried
-            schemas, renewed = self._rehearse_schema(old.archive, new.archive, folder)
+            schemas, renewed = trial.rehearse(self._copies, old.archive, new.archive, folder)
         return changeset.compare(old, new, Changeset(schemas, renewed), self._excluded, folder)
-
-    def _rehearse_schema(self, old: Archive, new: Archive, folder: Path) -> tuple[dict[str, Items], list[str]]:
-        """Both schemas after a round trip, which spells them alike. Refuses unless the DDL turns one into the other."""
-        trial, schemas = f"{self._copies.name}_trial", {}
-        try:
-            for side, archive in (("new", new), ("old", old)):
-                self._copies.make(trial, archive, {}, rows=False)
-                schemas[side] = self._copies.dump(trial, folder / side, rows=False).schema
-            renewed = ddl.renewed(schemas["old"], schemas["new"])
-            dropped, made = (
-                {name: schemas[side][name] for name in schemas[side] if name in renewed} for side in ("old", "new")
-            )
-            with self._server.connect(trial) as connection, connection.transaction():
-                ddl.drop(connection, dropped.values())
-                ddl.make(connection, made, {}, late=False)
-                ddl.make(connection, made, {}, late=True)
-            missed = differing(self._copies.dump(trial, folder / "result", rows=False).schema, schemas["new"])
-        finally:
-            self._copies.drop(trial)
-        # What a restore leaves out cannot show in the trial.
-        missed += [name for name in differing(old.schema, new.schema) if name not in schemas["old"] | schemas["new"]]
-        if missed:
-            raise findings.unsupported(f"the plan changed {missed[0]}")
-        return schemas, renewed
 
     @contextmanager
     def _transaction(self) -> Iterator[Connection]:

@@ -2,6 +2,7 @@
 
 import os
 import re
+import secrets
 import shutil
 import subprocess
 from collections.abc import Iterator
@@ -14,7 +15,7 @@ import psycopg
 from psycopg.conninfo import conninfo_to_dict, make_conninfo
 
 from planyard import urls
-from planyard.errors import PlanyardError, Unavailable, readable
+from planyard.errors import BadSource, PlanyardError, Unavailable, readable
 from planyard.sandbox import locks
 from planyard.sandbox.databases.sandbox import DEADLINE_SECONDS
 
@@ -36,7 +37,6 @@ _SETTINGS = {
     "synchronous_commit": "on",
     "statement_timeout": "0",
     "idle_in_transaction_session_timeout": "0",
-    "lock_timeout": f"{DEADLINE_SECONDS}s",
 }
 _LINK = {
     "connect_timeout": DEADLINE_SECONDS,
@@ -51,10 +51,18 @@ class Server:
     """The server of one source."""
 
     def __init__(self, url: str) -> None:
-        given: dict[str, Any] = conninfo_to_dict(urls.without_driver(url))
+        try:
+            given: dict[str, Any] = conninfo_to_dict(urls.without_driver(url))
+        except psycopg.ProgrammingError as error:
+            # Not chained, as libpq quotes the part that it cannot read, which may be the password.
+            raise BadSource(
+                f"its URL cannot be read: {urls.scrub(str(error), url).strip()}",
+                hint="percent-encode special characters in it, and use only libpq's parameters",
+            ) from None
         self.source: str = given.pop("dbname")
         self._password = given.pop("password", None)
-        options = " ".join([given.get("options", ""), *(f"-c {name}={value}" for name, value in _SETTINGS.items())])
+        settings = _SETTINGS | {"lock_timeout": f"{DEADLINE_SECONDS}s"}
+        options = " ".join([given.get("options", ""), *(f"-c {name}={value}" for name, value in settings.items())])
         self._address = _LINK | given | {"options": options, "client_encoding": "UTF8", "application_name": "planyard"}
 
     @contextmanager
@@ -80,19 +88,35 @@ class Server:
             connection.close()
 
     def run(self, tool: str, database: str, *words: str | Path) -> None:
-        done = subprocess.run(
-            [self._tools / tool, "--no-password", f"--dbname={self._conninfo(database)}", *words],
+        session = f"planyard {secrets.token_hex(4)}"
+        conninfo = make_conninfo(self._conninfo(database), application_name=session)
+        with subprocess.Popen(
+            [self._tools / tool, "--no-password", f"--dbname={conninfo}", *words],
             env=os.environ | {"LC_MESSAGES": "C"} | ({"PGPASSWORD": self._password} if self._password else {}),
             stdin=subprocess.DEVNULL,
-            capture_output=True,
-            check=False,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.PIPE,
             pass_fds=locks.inheritable(),
-        )
-        if b"due to statement timeout" in done.stderr:
-            raise locked(database)
-        if done.returncode:
-            said = readable(done.stderr).strip()[:1000] or f"{tool} ended with status {done.returncode}"
+        ) as process:
+            try:
+                complaint = self._watch(process, database, session)
+            finally:
+                process.terminate()  # on which the tools cancel their query
+        if process.returncode:
+            said = readable(complaint).strip()[:1000] or f"{tool} ended with status {process.returncode}"
             raise PlanyardError(said, hint="remove the cause, and try again")
+
+    def _watch(self, process: "subprocess.Popen[bytes]", database: str, session: str) -> bytes:
+        """Returns the tool's errors. pg_dump's own deadline is for tables only, not for views or sequences."""
+        stalled = """SELECT 1 FROM pg_stat_activity WHERE application_name = %s AND wait_event_type = 'Lock'
+                     AND extract(epoch FROM now() - query_start) > %s"""
+        while True:
+            try:
+                return process.communicate(timeout=DEADLINE_SECONDS / 4)[1]
+            except subprocess.TimeoutExpired:
+                with self.connect(database) as connection:
+                    if ask(connection, stalled, session, DEADLINE_SECONDS):
+                        raise locked(database) from None
 
     @cached_property
     def _tools(self) -> Path:
