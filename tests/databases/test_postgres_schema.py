@@ -131,8 +131,10 @@ def test_what_a_sandbox_cannot_hold_is_refused_by_name_at_open(scene):
     databases = scene.server.databases()
     cases = {
         "the foreign table far": (
-            "CREATE FOREIGN DATA WRAPPER w; CREATE SERVER s FOREIGN DATA WRAPPER w;"
-            "CREATE FOREIGN TABLE far () SERVER s",
+            (
+                "CREATE FOREIGN DATA WRAPPER w; CREATE SERVER s FOREIGN DATA WRAPPER w;"
+                "CREATE FOREIGN TABLE far () SERVER s"
+            ),
             "DROP FOREIGN DATA WRAPPER w CASCADE",
         ),
         "the large object 77": ("SELECT lo_create(77)", "SELECT lo_unlink(77)"),
