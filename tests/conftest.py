@@ -1,10 +1,12 @@
-"""Keeps the machine's own settings out of every test."""
+"""Keeps the machine's own settings out of every test, and every test's mounts off the machine."""
 
 import os
 
+import pytest
 from hypothesis import HealthCheck, settings
 
 from planyard.local.redis_binary import find_or_install
+from tests.support.mounts import FUSE_PROGRAMS, unmount_below
 
 for name in [name for name in os.environ if name.startswith(("GIT_", "PLANYARD_")) and name != "GIT_SSL_CAINFO"]:
     del os.environ[name]
@@ -15,9 +17,15 @@ os.environ |= {
     "GIT_AUTHOR_EMAIL": "test@example.com",
     "GIT_COMMITTER_NAME": "Test",
     "GIT_COMMITTER_EMAIL": "test@example.com",
-    "PATH": os.pathsep.join([os.environ["PATH"], str(find_or_install().parent)]),
+    "PATH": os.pathsep.join([os.environ["PATH"], str(find_or_install().parent), str(FUSE_PROGRAMS)]),
 }
 os.umask(0o022)
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, suppress_health_check=HealthCheck)
 settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def _nothing_stays_mounted(tmp_path_factory):
+    yield
+    unmount_below(tmp_path_factory.getbasetemp())

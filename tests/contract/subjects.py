@@ -4,6 +4,11 @@ An edit is a mapping from keys to text, in which None deletes. `read_*` gives su
 that must not change when nothing may.
 """
 
+import os
+
+from planyard.sandbox import disk
+from planyard.sandbox.overlay import mounts
+from tests.support.mounts import need_fuse
 from tests.support.plans import resource
 from tests.support.repos import commit, git, make_repo
 from tests.support.trees import Folder, texts, tree, unwritable, write
@@ -11,6 +16,8 @@ from tests.support.trees import Folder, texts, tree, unwritable, write
 
 class Directory:
     strategy = "copy_on_write"
+    comes_back_by_itself = False
+    longest_name = 255
 
     def __init__(self, folder, name="code"):
         self.name = name
@@ -43,6 +50,12 @@ class Directory:
 
     def sandbox_refusing(self, plan, key):
         return unwritable(plan.path_of(self.name) / key)
+
+    def remove_sandbox(self, plan):
+        disk.remove(plan.path_of(self.name))
+
+    def restart(self, plan):
+        """Lose what a restart of the machine would."""
 
     def traces(self):
         """What a plan may add to the source's surroundings while it is open."""
@@ -77,9 +90,30 @@ class Repository(Directory):
         return {name: node for name, node in files.items() if not isinstance(node, Folder)}
 
 
+class Overlay(Directory):
+    """The kernel's for root, and fuse-overlayfs for other users."""
+
+    strategy = "overlay"
+    comes_back_by_itself = True
+    longest_name = 251 if os.geteuid() else 255
+
+    def make(self, content, **settings):
+        if os.geteuid():
+            need_fuse()
+        return super().make(content, **settings)
+
+    def remove_sandbox(self, plan):
+        mounts.unmount(plan.path_of(self.name))
+        super().remove_sandbox(plan)
+
+    def restart(self, plan):
+        mounts.unmount(plan.path_of(self.name))
+        plan.manager.revive_all()
+
+
 def _git_state(folder):
     return git(folder, "--no-optional-locks", "status", "--porcelain=v2", "--branch")
 
 
-FILE_SUBJECTS = [Directory, Repository]
+FILE_SUBJECTS = [Directory, Repository, Overlay]
 SUBJECTS = [*FILE_SUBJECTS]

@@ -8,7 +8,6 @@ from itertools import product
 import pytest
 
 from planyard.errors import BusinessRuleViolation, Conflict, LimitExceeded, PlanyardError
-from planyard.sandbox import disk
 from tests.contract.subjects import FILE_SUBJECTS
 from tests.support.plans import Plan, conflicts
 from tests.support.repos import git, make_repo
@@ -33,7 +32,6 @@ ODD_NAMES = [
     "tab\t\"'\\",
     "*",
     "é/ü",
-    "x" * 255,
     "a.lock",
 ]
 
@@ -55,6 +53,8 @@ def test_every_change_of_file_type_is_rolled_back_and_applied(subject, opened):
     assert tree(plan.path) == start
     plan.rollback(present)
     assert tree(plan.path) == changed
+    subject.restart(plan)
+    assert tree(plan.path) == changed
     assert {"file-to-link", "folder-to-file"} <= {change.path for change in plan.diff().changes}
     before = subject.exact_source()
     change = plan.prepared()
@@ -65,9 +65,10 @@ def test_every_change_of_file_type_is_rolled_back_and_applied(subject, opened):
 
 
 def test_names_of_any_bytes_are_rolled_back_and_applied(subject, opened):
-    plan = opened({f"old/{name}": "old" for name in ODD_NAMES})
+    names = [*ODD_NAMES, "x" * subject.longest_name]
+    plan = opened({f"old/{name}": "old" for name in names})
     start = tree(plan.path)
-    write(plan.path, {"old": None} | {name: name for name in ODD_NAMES})
+    write(plan.path, {"old": None} | {name: name for name in names})
     changed, present = tree(plan.path), plan.rollback()
     assert tree(plan.path) == start
     plan.rollback(present)
@@ -155,7 +156,7 @@ def test_sockets_and_pipes_are_skipped_and_block_nothing(subject, opened, monkey
     write(plan.path, {"run/log": "text", "a": None})
     monkeypatch.chdir(plan.path)
     for name in ("pipe", "run/pipe", "a"):
-        os.mkfifo(name)
+        os.mkfifo(name, 0o644)
     with socket.socket(socket.AF_UNIX) as server:
         server.bind("run/socket")
     present = plan.rollback()
@@ -266,10 +267,10 @@ def test_a_source_folder_that_became_a_symlink_is_not_written_through(subject, o
     assert texts(outside) == {"a": "1"}
 
 
-def test_a_sandbox_replaced_by_a_symlink_is_refused_and_only_the_link_is_removed(opened, tmp_path):
+def test_a_sandbox_replaced_by_a_symlink_is_refused_and_only_the_link_is_removed(subject, opened, tmp_path):
     outside = write(tmp_path / "outside", {"x": "outside"})
     plan = opened({"a": "1"})
-    disk.remove(plan.path)
+    subject.remove_sandbox(plan)
     plan.path.symlink_to(outside)
     for step in (plan.checkpoint, plan.rollback, plan.apply):
         with pytest.raises(PlanyardError, match="deleted or replaced"):
@@ -280,12 +281,15 @@ def test_a_sandbox_replaced_by_a_symlink_is_refused_and_only_the_link_is_removed
 
 def test_a_deleted_sandbox_is_not_applied_and_a_rollback_brings_it_back(subject, opened):
     plan = opened({"a/b": "1"})
-    start = subject.exact_sandbox(plan)
-    disk.remove(plan.path)
-    with pytest.raises(PlanyardError, match="deleted or replaced"):
+    before = subject.exact_sandbox(plan), subject.exact_source()
+    subject.remove_sandbox(plan)
+    if subject.comes_back_by_itself:
         plan.apply()
+    else:
+        with pytest.raises(PlanyardError, match="deleted or replaced"):
+            plan.apply()
     plan.rollback()
-    assert subject.exact_sandbox(plan) == start
+    assert (subject.exact_sandbox(plan), subject.exact_source()) == before
 
 
 def test_deleting_a_folder_spares_what_others_added_to_it(subject, opened):
@@ -318,7 +322,7 @@ def test_an_edit_made_during_a_rollback_is_saved_with_the_present(opened):
 def test_diff_shows_lines_modes_and_binary_files(opened):
     plan = opened({"text": "one\ntwo\n", "run": "x\n", "gone": "x\n"})
     write(plan.path, {"text": "one\n2", "run": File("x\n", 0o755), "gone": None, "new/image": b"\0"})
-    assert [tuple(change.model_dump().values()) for change in plan.diff().changes] == [
+    assert [tuple(change.model_dump().values())[:5] for change in plan.diff().changes] == [
         ("gone", "deleted", 0, 1, "--- a/gone\n+++ /dev/null\n@@ -1 +0,0 @@\n-x\n"),
         ("new/image", "added", None, None, "new/image: binary file\n"),
         ("run", "modified", 0, 0, "run: -rw-r--r-- -> -rwxr-xr-x\n"),

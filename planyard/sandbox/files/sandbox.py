@@ -1,6 +1,7 @@
 """What all sandboxes made of files have in common: snapshots, and going back to one."""
 
 import os
+from collections.abc import Callable
 from functools import cached_property
 from pathlib import Path
 
@@ -79,8 +80,8 @@ class FileSandbox(Sandbox):
     def prepared_restore(self, attempt: Path) -> Change:
         return self.writer(attempt / "files")
 
-    def writer(self, rewrite: Path) -> Writer:
-        return Writer(disk.load(rewrite, Rewrite), self.store, rewrite.with_suffix(".phase"))
+    def writer(self, rewrite: Path, kind: Callable[[Rewrite, Store, Path], Writer] = Writer) -> Writer:
+        return kind(disk.load(rewrite, Rewrite), self.store, rewrite.with_suffix(".phase"))
 
 
 def restoring(files: Snapshots, present: Delta, target: Delta) -> Rewrite:

@@ -55,7 +55,7 @@ class Store:
             raise PlanyardError(f"saved content in {pack} is damaged", hint="check the disk that holds the yard")
 
     @contextmanager
-    def adding(self, shelf: Path | None = None) -> Iterator[Digester]:
+    def adding(self, shelf: Path | None = None, *, of_start: bool = False) -> Iterator[Digester]:
         """Gives a function that stores a file and returns its hash. All is durable once the block ends."""
         with ExitStack() as stack:
             shelved: _Places = {}
@@ -66,14 +66,15 @@ class Store:
             stack.callback(draft.unlink, missing_ok=True)
             draft.unlink(missing_ok=True)
             # The start is shared between plans, and is no part of what the limit counts.
-            quota = None if shelf else self._quota
+            of_start = of_start or shelf is not None
+            quota = None if of_start else self._quota
             packer = _Packer(stack.enter_context(draft.open("xb")), self._places, shelved, quota)
             yield packer.keep
             for pack in packer.borrowed:
                 os.link(pack, self.folder / pack.name)
             if packer.index:
                 packer.finish()
-                pack = draft.rename(self.folder / (secrets.token_hex(8) + (SHARED if shelf else OWN)))
+                pack = draft.rename(self.folder / (secrets.token_hex(8) + (SHARED if of_start else OWN)))
                 if shelf:
                     os.link(pack, shelf / pack.name)
             if packer.index or packer.borrowed:

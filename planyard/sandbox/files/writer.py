@@ -7,7 +7,7 @@ the whole has come; within a phase, each move's own two names tell whether it ha
 
 import os
 import stat
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -81,7 +81,7 @@ class Writer:
         for move, path, aside in self._moves:
             with self._naming(move, aside):
                 staged += stage(aside, move.after, self._store, like=path)
-        disk.flush([*staged, *self._folders()])
+        self._flush([*staged, *self._folders()])
         for move, path, _ in self._moves:
             if look(path) != move.before:
                 raise _moved(move.path)
@@ -90,7 +90,7 @@ class Writer:
     def _resume(self, move: Move, path: bytes, aside: bytes) -> None:
         here = look(path)
         if here == move.before:
-            disk.flush(stage(aside, move.after, self._store, like=path))
+            self._flush(stage(aside, move.after, self._store, like=path))
             self._swap(move, path, aside, move.before, move.after)
         elif (displaced := look(aside)) != move.before and (displaced or here != move.after):
             raise _moved(move.path)
@@ -108,18 +108,25 @@ class Writer:
                 hint=f"save that edit elsewhere, and put {readable(move.path)} back as it was before or after the plan",
             )
         if phase == _SWAPPED or not displaced:
-            disk.flush(stage(aside, move.before, self._store, like=path))
+            self._flush(stage(aside, move.before, self._store, like=path))
         self._swap(move, path, aside, move.after, look(aside))
 
-    @staticmethod
-    def _swap(move: Move, path: bytes, aside: bytes, old: Tree, new: Tree) -> None:
+    def _swap(self, move: Move, path: bytes, aside: bytes, old: Tree, new: Tree) -> None:
         try:
-            _exchange(path, aside, filled=bool(old), staged=bool(new))
+            self._exchange(path, aside, filled=bool(old), staged=bool(new))
         except (FileExistsError, FileNotFoundError) as error:
             raise _moved(move.path) from error
         if old and look(aside) != old:
-            _exchange(path, aside, filled=bool(new), staged=True)
+            self._exchange(path, aside, filled=bool(new), staged=True)
             raise _moved(move.path)
+
+    def _exchange(self, path: bytes, aside: bytes, *, filled: bool, staged: bool) -> None:
+        if filled and staged:
+            disk.exchange(aside, path)
+        elif staged:
+            disk.rename_new(aside, path)
+        elif filled:
+            disk.rename_new(path, aside)
 
     def _finish(self, side: int) -> None:
         for move, _, aside in self._moves:
@@ -152,7 +159,10 @@ class Writer:
         return [folder for folder in folders if os.path.isdir(folder)]
 
     def _flush_folders(self) -> None:
-        disk.flush(self._folders())
+        self._flush(self._folders())
+
+    def _flush(self, paths: Collection[bytes]) -> None:
+        disk.flush(paths)
 
     @contextmanager
     def _naming(self, move: Move, aside: bytes) -> Iterator[None]:
@@ -163,15 +173,6 @@ class Writer:
             named = os.fsencode(error.filename) if isinstance(error.filename, str | bytes | Path) else aside
             error.filename, error.filename2 = named.replace(aside, join(self._root, move.path)), None
             raise
-
-
-def _exchange(path: bytes, aside: bytes, *, filled: bool, staged: bool) -> None:
-    if filled and staged:
-        disk.exchange(aside, path)
-    elif staged:
-        disk.rename_new(aside, path)
-    elif filled:
-        disk.rename_new(path, aside)
 
 
 def _part_of(displaced: Tree, move: Move) -> bool:

@@ -8,12 +8,17 @@ import sys
 from pathlib import Path
 
 from planyard.errors import PlanyardError, Unsupported, readable
+from planyard.sandbox import disk
+
+KERNEL, FUSE = "kernel", "fuse"
 
 # Relative to the folder of the layers, so that no path needs escaping.
 _LAYERS = "lowerdir=lower,upperdir=upper,workdir=work"
-# Without redirects and metadata-only copies, what is not in the upper layer is the base's, at the same path.
-_KERNEL = ["mount", "-t", "overlay", "-o", f"{_LAYERS},redirect_dir=off,metacopy=off,index=off", "planyard"]
-_FUSE = ["fuse-overlayfs", "-o", _LAYERS]
+_COMMANDS = {
+    # Without redirects and metadata-only copies, what is not in the upper layer is the base's, at the same path.
+    KERNEL: ["mount", "-t", "overlay", "-o", f"{_LAYERS},redirect_dir=off,metacopy=off,index=off", "planyard"],
+    FUSE: ["fuse-overlayfs", "-o", _LAYERS],
+}
 
 
 def ensure(layers: Path, target: Path) -> None:
@@ -22,16 +27,21 @@ def ensure(layers: Path, target: Path) -> None:
         unmount(target)
     if os.path.ismount(target):
         return
-    target.mkdir(exist_ok=True)
-    causes = []
-    for command in ([_KERNEL, _FUSE] if os.geteuid() == 0 else [_FUSE]) if sys.platform == "linux" else []:
-        if not (cause := _run([*command, str(target)], layers)):
-            return
-        causes.append(cause)
-    raise Unsupported(
-        f"an overlay cannot be mounted here: {'; '.join(causes) or 'it needs Linux'}",
-        hint="install fuse-overlayfs (`planyard doctor` checks it), or use the strategy copy_on_write",
-    )
+    _make_mount_point(target)
+    beneath = os.open(target, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
+    try:
+        # FUSE wants it writable. Afterwards it is not, so that a write while nothing is mounted fails.
+        os.fchmod(beneath, 0o700)
+        _mount(layers, target)
+    finally:
+        os.fchmod(beneath, 0o500)
+        os.close(beneath)
+
+
+def driver(layers: Path) -> str | None:
+    """What first mounted these layers. The two mark deletions differently, so neither may take over from the other."""
+    record = layers / "driver"
+    return record.read_text() if record.exists() else None
 
 
 def unmount(target: Path) -> None:
@@ -42,8 +52,45 @@ def unmount(target: Path) -> None:
             raise PlanyardError(f"{target} cannot be unmounted: {cause}", hint="unmount it by hand")
 
 
+def _make_mount_point(target: Path) -> None:
+    if not os.path.lexists(target):
+        target.mkdir()
+    if target.is_symlink() or not target.is_dir():
+        raise PlanyardError(
+            f"the sandbox at {target} has been deleted or replaced",
+            hint="remove what is there, and the sandbox comes back; `planyard cancel` gives the plan up",
+        )
+    if strays := sorted(os.listdir(target)):
+        raise PlanyardError(
+            f"{readable(os.fsencode(target / strays[0]))} was written while the sandbox was not mounted",
+            hint=f"mounting would hide it: move everything out of {target}, and try again",
+        )
+
+
+def _mount(layers: Path, target: Path) -> None:
+    if sys.platform != "linux":
+        raise Unsupported("an overlay cannot be mounted here: it needs Linux", hint="use the strategy copy_on_write")
+    causes, chosen = [], driver(layers)
+    for name in [chosen] if chosen else [KERNEL, FUSE] if os.geteuid() == 0 else [FUSE]:
+        if name == FUSE and ":" in str(layers):
+            causes.append("fuse-overlayfs cannot take a PLANYARD_HOME with a colon in its path")
+            continue
+        if not (cause := _run([*_COMMANDS[name], str(target)], layers)):
+            if not chosen:
+                disk.write(layers / "driver", name.encode())
+            return
+        causes.append(cause)
+    raise Unsupported(
+        f"an overlay cannot be mounted here: {'; '.join(causes)}",
+        hint="install fuse-overlayfs (`planyard doctor` checks it)"
+        + ("; the plan's work is kept" if chosen else ", or use the strategy copy_on_write"),
+    )
+
+
 def _is_dead(target: Path) -> bool:
     """Whether it is a FUSE mount whose daemon has gone."""
+    if os.path.islink(target):
+        return False
     try:
         os.statvfs(target)
     except OSError as error:

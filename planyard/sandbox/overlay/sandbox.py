@@ -2,12 +2,14 @@
 
 import os
 import stat
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
 from planyard.sandbox.directory import DirectorySandbox
 from planyard.sandbox.files.snapshots import Snapshots
-from planyard.sandbox.overlay import bases, mounts
+from planyard.sandbox.overlay import bases, fuse_base, mounts
+from planyard.sandbox.overlay.fuse_moves import Mount
+from planyard.sandbox.overlay.fuse_writer import FuseWriter
 from planyard.sandbox.overlay.snapshots import OverlaySnapshots
 from planyard.sandbox.strategy import Change
 
@@ -17,7 +19,6 @@ class OverlaySandbox(DirectorySandbox):
 
     @cached_property
     def files(self) -> Snapshots:
-        # Read while unmounted, the sandbox would look as if the plan had deleted everything.
         self.revive()
         return OverlaySnapshots(self.path, self.records / "files", self.store, self.patterns.skip, self._layers)
 
@@ -28,8 +29,13 @@ class OverlaySandbox(DirectorySandbox):
         for name in ("upper", "work"):
             (self._layers / name).mkdir(parents=True)
         (self._layers / "lower").symlink_to(base)
+        read_only = [] if os.geteuid() == 0 else fuse_base.check(os.fsencode(base))
+        fuse_base.copy_up(read_only, os.fsencode(base), os.fsencode(self._layers / "upper"))
         (self._layers / "upper").chmod(stat.S_IMODE(base.stat().st_mode))
         self.revive()
+        # Only the try has told whether the kernel serves root.
+        if os.geteuid() == 0 and self._is_fuse:
+            fuse_base.check(os.fsencode(base))
         self.link_databases()
         return []
 
@@ -45,10 +51,17 @@ class OverlaySandbox(DirectorySandbox):
 
     def prepared_restore(self, attempt: Path) -> Change:
         self.revive()
-        return super().prepared_restore(attempt)
+        if not self._is_fuse:
+            return super().prepared_restore(attempt)
+        mount = Mount(*map(os.fsencode, (self.path, self._layers / "upper", (self._layers / "lower").resolve())))
+        return self.writer(attempt / "files", partial(FuseWriter, mount=mount))
 
     def clean_up(self) -> None:
         mounts.unmount(self.path)
+
+    @property
+    def _is_fuse(self) -> bool:
+        return mounts.driver(self._layers) == mounts.FUSE
 
     @property
     def _layers(self) -> Path:

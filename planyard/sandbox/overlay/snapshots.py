@@ -3,8 +3,10 @@
 import os
 import stat
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
+from planyard.errors import PlanyardError, readable
 from planyard.sandbox.files.scan import Manifest, Skip, scan, walk
 from planyard.sandbox.files.snapshots import Snapshots, Start
 from planyard.sandbox.files.store import Store
@@ -20,27 +22,39 @@ class OverlaySnapshots(Snapshots):
         super().__init__(root, record, store, skip)
         self._upper, self._base = os.fsencode(layers / "upper"), os.fsencode(os.path.realpath(layers / "lower"))
 
-    def mark_start(self, shelf: Path | None) -> None:  # noqa: ARG002
+    def mark_start(self, shelf: Path | None) -> None:
         self._keep_start(Start(Manifest(), {}))
-        self._keep_start(self._start_after_setup(self.present()))
+        self._keep_start(self._start_after_setup(self._changes(shelf)))
 
     def present(self) -> Delta:
-        now = self._clock()
-        touched, covered = self._survey()
-        start, recent = self._start, self._recent()
-        with self.store.adding() as keep:
-            unknown = (
-                (path, found)
-                for path, found in covered.items()
-                if path not in start.manifest.tree and path not in start.before_setup
-            )
-            base = scan(self._base, unknown, Manifest(), keep, now=0).tree
-            seen = scan(self.root, iter(touched.items()), recent, keep, now=now)
-        if base:
-            self._keep_start(Start(Manifest(start.manifest.tree | base), start.before_setup))
+        return self._changes(shelf=None)
+
+    def _changes(self, shelf: Path | None) -> Delta:
+        now, recent = self._clock(), self._recent()
+        with self._mounted():
+            touched, covered = self._survey()
+            with self.store.adding(shelf) as keep:
+                seen = scan(self.root, iter(touched.items()), recent, keep, now=now)
+        self._extend_start(covered)
         self._keep_recent(recent, seen, seen.stamps)
-        paths = {*touched, *covered, *start.before_setup}
+        paths = {*touched, *covered, *self.before_setup}
         return {path: node for path in paths if (node := seen.tree.get(path)) != self.start.get(path)}
+
+    @contextmanager
+    def _mounted(self) -> Iterator[None]:
+        """Read while unmounted, the sandbox would look as if the plan had deleted everything."""
+        device = os.lstat(self.root).st_dev
+        yield
+        os.statvfs(self.root)  # never cached, so it fails if a FUSE daemon has died
+        if not os.path.ismount(self.root) or os.lstat(self.root).st_dev != device:
+            raise PlanyardError(f"{readable(self.root)} was unmounted while it was being read", hint="try again")
+
+    def _extend_start(self, covered: _Names) -> None:
+        known = self.start.keys() | self.before_setup.keys()
+        if unknown := [(path, found) for path, found in covered.items() if path not in known]:
+            with self.store.adding(of_start=True) as keep:
+                base = scan(self._base, iter(unknown), Manifest(), keep, now=0).tree
+            self._keep_start(Start(Manifest(self.start | base), self.before_setup))
 
     def _start_after_setup(self, by_setup: Delta) -> Start:
         return Start(Manifest(patched(self.start, by_setup)), {path: self.start.get(path) for path in by_setup})

@@ -1,0 +1,130 @@
+"""Moving a folder name by name within a fuse-overlayfs mount, and removing the ghosts that this raises.
+
+A ghost is a name of the base that was deleted, and that the daemon shows again when it loses track of what hid it.
+"""
+
+import errno
+import os
+import stat
+from dataclasses import dataclass
+from itertools import count
+
+import msgspec
+
+from planyard.errors import PlanyardError, readable
+from planyard.sandbox import disk
+from planyard.sandbox.files.scan import walk
+from planyard.sandbox.files.tree import join
+from planyard.sandbox.overlay import fuse_opaque
+
+Modes = dict[bytes, int]
+# One is enough, unless someone is adding to the folder.
+_ROUNDS = 20
+
+
+class Step(msgspec.Struct):
+    """`modes` has all that is to be moved, as folders are made writable on the way."""
+
+    old: bytes
+    new: bytes
+    modes: Modes
+
+
+def modes_at(root: bytes) -> Modes:
+    return {path: found.st_mode for path, found in walk(root)}
+
+
+@dataclass(frozen=True)
+class Mount:
+    """Its methods take whole paths, at which nothing of the base should show."""
+
+    root: bytes
+    upper: bytes
+    base: bytes
+
+    def carry(self, step: Step) -> None:
+        """Can be run again from wherever it stopped."""
+        modes = dict(step.modes)
+        rounds = count(1)
+        while names := modes_at(step.old):
+            if next(rounds) > _ROUNDS:
+                raise PlanyardError(
+                    f"{readable(step.old)} keeps coming back while it is being restored",
+                    hint="stop what writes there, or unmount the sandbox; planyard mounts it again",
+                )
+            for path, mode in names.items():
+                old, new = join(step.old, path), join(step.new, path)
+                moved = os.path.lexists(new) and not stat.S_ISDIR(mode)
+                if (moved or path not in step.modes) and self._is_ghost(old):
+                    disk.remove(old)
+                elif os.path.lexists(old):
+                    modes.setdefault(path, mode)
+                    self._move(old, new, mode)
+            for path, mode in reversed(names.items()):
+                if stat.S_ISDIR(mode):
+                    self._remove_emptied(join(step.old, path))
+        os.listdir(os.path.dirname(step.new))
+        self.sweep(step.new)
+        self.spell_out(step.new)
+        for path, mode in sorted(modes.items(), reverse=True):
+            if stat.S_ISDIR(mode):
+                os.chmod(join(step.new, path), stat.S_IMODE(mode))
+
+    def sweep(self, top: bytes) -> None:
+        """Remove the ghosts at and below a path. Some are in no listing, so the base's names are tried."""
+        paths = [top]
+        while paths:
+            path = paths.pop()
+            if self._is_ghost(path):
+                disk.remove(path)
+            elif _is_folder(path) and _is_folder(original := self._in(self.base, path)):
+                os.listdir(path)  # which is what raises them
+                paths += [join(path, name) for name in os.listdir(original)]
+
+    def spell_out(self, path: bytes) -> None:
+        fuse_opaque.spell_out(path, self._in(self.upper, path), self._in(self.base, path))
+
+    def _move(self, old: bytes, new: bytes, mode: int) -> None:
+        if self._is_ghost(new):
+            disk.remove(new)
+        try:
+            if stat.S_ISDIR(mode):
+                os.chmod(old, mode | stat.S_IRWXU)
+                if not _is_folder(new):
+                    os.mkdir(new, 0o700)
+            else:
+                disk.rename_new(old, new)
+                self.sweep(old)
+        except FileExistsError as error:
+            raise PlanyardError(
+                f"{readable(new)} was made by someone else while planyard was restoring it",
+                hint="move it out of the sandbox",
+            ) from error
+
+    def _remove_emptied(self, folder: bytes) -> None:
+        if not os.path.lexists(folder):
+            return
+        try:
+            os.rmdir(folder)
+        except OSError as error:
+            # Another round helps only if a walk sees what is left.
+            if error.errno != errno.ENOTEMPTY or len(modes_at(folder)) == 1:
+                raise
+        else:
+            self.sweep(folder)
+
+    def _is_ghost(self, path: bytes) -> bool:
+        if not os.path.lexists(path):
+            return False
+        try:
+            os.lstat(self._in(self.upper, path))
+        except (FileNotFoundError, NotADirectoryError):
+            return True
+        return False
+
+    def _in(self, layer: bytes, path: bytes) -> bytes:
+        return layer + path.removeprefix(self.root)
+
+
+def _is_folder(path: bytes) -> bool:
+    return os.path.isdir(path) and not os.path.islink(path)

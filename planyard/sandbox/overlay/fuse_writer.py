@@ -1,0 +1,84 @@
+"""The file writer on fuse-overlayfs, which cannot be trusted to rename a folder.
+
+It refuses to exchange one, or loses its content, and may show the base again where one was moved away. So a folder is
+moved name by name, under a record from which a crash's half-made swap is finished before anything else is looked at.
+"""
+
+import errno
+import os
+import stat
+from collections.abc import Collection
+from pathlib import Path
+
+from planyard.sandbox import disk
+from planyard.sandbox.files.moves import Rewrite
+from planyard.sandbox.files.store import Store
+from planyard.sandbox.files.tree import ancestors, join
+from planyard.sandbox.files.writer import Writer
+from planyard.sandbox.overlay.fuse_moves import Mount, Step, modes_at
+
+
+class FuseWriter(Writer):
+    """To the writer's own logic, each swap is still all or nothing."""
+
+    def __init__(self, rewrite: Rewrite, store: Store, marker: Path, *, mount: Mount) -> None:
+        super().__init__(rewrite, store, marker)
+        self._mount = mount
+        self._record = marker.with_suffix(".steps")
+
+    def commit(self) -> None:
+        self._recover()
+        super().commit()
+
+    def undo(self) -> None:
+        self._recover()
+        super().undo()
+
+    def _recover(self) -> None:
+        if self._record.exists():
+            self._take(disk.load(self._record, list[Step]))
+        self._flush_folders()
+
+    def _exchange(self, path: bytes, aside: bytes, *, filled: bool, staged: bool) -> None:
+        leaving, coming = modes_at(path) if filled else {}, modes_at(aside) if staged else {}
+        if not any(map(stat.S_ISDIR, [*leaving.values(), *coming.values()])):
+            super()._exchange(path, aside, filled=filled, staged=staged)
+            self._mount.sweep(path)
+        elif filled and staged:
+            spare = aside + b"-spare"
+            self._take([Step(path, spare, leaving), Step(aside, path, coming), Step(spare, aside, leaving)])
+        elif filled:
+            self._take([Step(path, aside, leaving)])
+        elif os.path.lexists(path):
+            raise FileExistsError(errno.EEXIST, os.strerror(errno.EEXIST), path)
+        else:
+            self._take([Step(aside, path, coming)])
+
+    def _take(self, steps: list[Step]) -> None:
+        for number, step in enumerate(steps):
+            disk.save(self._record, steps[number:])
+            self._mount.carry(step)
+            folders = [join(step.new, path) for path, mode in step.modes.items() if stat.S_ISDIR(mode)]
+            self._flush([os.path.dirname(step.new), *folders])
+        self._record.unlink()
+        disk.flush([self._record.parent])
+
+    def _finish(self, side: int) -> None:
+        # Not after an undo, where what was never swapped may be the base's by rights.
+        for _, path, _ in self._moves if side else ():
+            self._mount.sweep(path)
+        for folder in sorted({above for move, _, _ in self._moves for above in ancestors(move.path)}):
+            self._mount.spell_out(join(self._root, folder))
+        super()._finish(side)
+
+    def _flush(self, paths: Collection[bytes]) -> None:
+        # One by one, as a flush of the whole file system does not reach through FUSE.
+        for path in paths:
+            disk.flush([path])
+
+    def _flush_folders(self) -> None:
+        # Until it lists a folder again, fuse-overlayfs forgets that what was renamed into it covers a name in the
+        # base, and removing that would bring the base's version back.
+        for folder in self._folders():
+            os.listdir(folder)
+        super()._flush_folders()
