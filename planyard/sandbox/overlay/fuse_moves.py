@@ -15,7 +15,6 @@ from planyard.errors import PlanyardError, readable
 from planyard.sandbox import disk
 from planyard.sandbox.files.scan import walk
 from planyard.sandbox.files.tree import join
-from planyard.sandbox.overlay import fuse_opaque
 
 Modes = dict[bytes, int]
 # One is enough, unless someone is adding to the folder.
@@ -65,7 +64,6 @@ class Mount:
                     self._remove_emptied(join(step.old, path))
         os.listdir(os.path.dirname(step.new))
         self.sweep(step.new)
-        self.spell_out(step.new)
         for path, mode in sorted(modes.items(), reverse=True):
             if stat.S_ISDIR(mode):
                 os.chmod(join(step.new, path), stat.S_IMODE(mode))
@@ -80,9 +78,6 @@ class Mount:
             elif _is_folder(path) and _is_folder(original := self._in(self.base, path)):
                 os.listdir(path)  # which is what raises them
                 paths += [join(path, name) for name in os.listdir(original)]
-
-    def spell_out(self, path: bytes) -> None:
-        fuse_opaque.spell_out(path, self._in(self.upper, path), self._in(self.base, path))
 
     def _move(self, old: bytes, new: bytes, mode: int) -> None:
         if self._is_ghost(new):

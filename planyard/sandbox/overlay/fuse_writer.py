@@ -13,7 +13,7 @@ from pathlib import Path
 from planyard.sandbox import disk
 from planyard.sandbox.files.moves import Rewrite
 from planyard.sandbox.files.store import Store
-from planyard.sandbox.files.tree import ancestors, join
+from planyard.sandbox.files.tree import join
 from planyard.sandbox.files.writer import Writer
 from planyard.sandbox.overlay.fuse_moves import Mount, Step, modes_at
 
@@ -67,8 +67,6 @@ class FuseWriter(Writer):
         # Not after an undo, where what was never swapped may be the base's by rights.
         for _, path, _ in self._moves if side else ():
             self._mount.sweep(path)
-        for folder in sorted({above for move, _, _ in self._moves for above in ancestors(move.path)}):
-            self._mount.spell_out(join(self._root, folder))
         super()._finish(side)
 
     def _flush(self, paths: Collection[bytes]) -> None:
