@@ -9,6 +9,7 @@ import pytest
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
+from planyard.errors import BusinessRuleViolation
 from tests.contract.subjects import FILE_SUBJECTS
 from tests.support.plans import Plan
 from tests.support.trees import File, Folder, Link, tree, write
@@ -26,6 +27,19 @@ nodes = st.one_of(
 edits = st.dictionaries(paths, nodes, min_size=2, max_size=6)
 
 
+def roll_back(subject, plan, target):
+    """fuse-overlayfs can insist on a name that was deleted. Then nothing changes, and the hint says to mount afresh."""
+    before = tree(plan.path)
+    try:
+        return plan.rollback(target)
+    except BusinessRuleViolation as refusal:
+        if "keeps coming back" not in refusal.message:
+            raise
+    assert tree(plan.path) == before
+    subject.restart(plan)
+    return plan.rollback(target)
+
+
 @quickly
 @given(start=edits, steps=st.lists(st.tuples(edits, st.none() | st.integers(0, 9)), min_size=3, max_size=5))
 def test_rollbacks_give_back_the_exact_tree(kind, tmp_path, start, steps):
@@ -37,17 +51,18 @@ def test_rollbacks_give_back_the_exact_tree(kind, tmp_path, start, steps):
         # fuse-overlayfs can show the base's file in place of one just removed. Half an edit serves as well here.
         with suppress(FileExistsError):
             write(plan.path, edit)
+        plan.manager.revive_all()
         present = tree(plan.path)
         if back is None:
             seen[plan.checkpoint()] = present
         else:
             target = list(seen)[back % len(seen)]
-            seen[plan.rollback(target)] = present
+            seen[roll_back(subject, plan, target)] = present
             assert tree(plan.path) == seen[target]
             if back % 2:
                 subject.restart(plan)
                 assert tree(plan.path) == seen[target]
-    plan.rollback()
+    roll_back(subject, plan, None)
     assert tree(plan.path) == seen[None]
     subject.restart(plan)
     assert tree(plan.path) == seen[None]

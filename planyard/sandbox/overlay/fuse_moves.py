@@ -19,6 +19,9 @@ from planyard.sandbox.files.tree import join
 Modes = dict[bytes, int]
 # One is enough, unless someone is adding to the folder.
 _ROUNDS = 20
+# How a folder of the upper layer says that nothing of the base shows through it.
+_OPAQUE = b".wh..wh..opq"
+_OPAQUE_ATTRIBUTES = {"trusted.overlay.opaque", "user.overlay.opaque", "user.fuseoverlayfs.opaque"}
 
 
 class Step(msgspec.Struct):
@@ -78,6 +81,22 @@ class Mount:
             elif _is_folder(path) and _is_folder(original := self._in(self.base, path)):
                 os.listdir(path)  # which is what raises them
                 paths += [join(path, name) for name in os.listdir(original)]
+
+    def sweep_all(self) -> None:
+        """Remove every name that shows though the upper layer says it is deleted, as a fresh mount would have it."""
+        folders = [(self.root, False)]
+        while folders:
+            folder, is_hidden = folders.pop()
+            upper, base = self._in(self.upper, folder), self._in(self.base, folder)
+            above = {entry.name: entry for entry in os.scandir(upper)}
+            is_hidden = is_hidden or _OPAQUE in above or not _OPAQUE_ATTRIBUTES.isdisjoint(os.listxattr(upper))
+            os.listdir(folder)  # which is what raises them
+            for name in os.listdir(base):
+                path, entry = join(folder, name), above.get(name)
+                if entry and entry.is_dir(follow_symlinks=False):
+                    folders += [(path, is_hidden)] * _is_folder(join(base, name))
+                elif stat.S_ISCHR(entry.stat(follow_symlinks=False).st_mode) if entry else is_hidden:
+                    disk.remove(path)
 
     def _move(self, old: bytes, new: bytes, mode: int) -> None:
         if self._is_ghost(new):

@@ -68,6 +68,7 @@ class FuseWriter(Writer):
         for _, path, _ in self._moves if side else ():
             self._mount.sweep(path)
         super()._finish(side)
+        self._mount.sweep_all()
 
     def _flush(self, paths: Collection[bytes]) -> None:
         # One by one, as a flush of the whole file system does not reach through FUSE.

@@ -41,6 +41,9 @@ class OverlaySandbox(DirectorySandbox):
 
     def revive(self) -> None:
         mounts.ensure(self._layers, self.path)
+        if self._is_fuse:
+            # Or a snapshot would take a name that the agent has deleted for one that it left alone.
+            self._mount.sweep_all()
 
     def has_work_since(self, name: str) -> bool:
         return self.files.present() != self.saved(name)
@@ -53,11 +56,14 @@ class OverlaySandbox(DirectorySandbox):
         self.revive()
         if not self._is_fuse:
             return super().prepared_restore(attempt)
-        mount = Mount(*map(os.fsencode, (self.path, self._layers / "upper", (self._layers / "lower").resolve())))
-        return self.writer(attempt / "files", partial(FuseWriter, mount=mount))
+        return self.writer(attempt / "files", partial(FuseWriter, mount=self._mount))
 
     def clean_up(self) -> None:
         mounts.unmount(self.path)
+
+    @property
+    def _mount(self) -> Mount:
+        return Mount(*map(os.fsencode, (self.path, self._layers / "upper", (self._layers / "lower").resolve())))
 
     @property
     def _is_fuse(self) -> bool:
