@@ -33,7 +33,7 @@ def roll_back(subject, plan, target):
     try:
         return plan.rollback(target)
     except BusinessRuleViolation as refusal:
-        if "keeps coming back" not in refusal.message:
+        if "unmount the sandbox" not in refusal.hint:
             raise
     assert tree(plan.path) == before
     subject.restart(plan)

@@ -12,6 +12,7 @@ from planyard.errors import BadSource, PlanyardError, Unavailable
 from planyard.sandbox.databases.postgres import copies, merge, server
 from tests.support import postgres as support
 from tests.support.postgres import OWNER, PASSWORD, sql
+from tests.support.yards import eventually
 
 scene = support.scene
 
@@ -193,3 +194,17 @@ def test_the_sandbox_has_the_databases_settings_or_warns_of_their_lack(scene):
     assert plan.warnings == [
         "'db': the sandbox lacks the database's setting log_statement, which only a superuser can give"
     ]
+
+
+def test_a_copy_is_dropped_though_a_session_that_the_role_may_not_end_is_just_leaving(scene):
+    """As autovacuum's is."""
+    plan = scene.open(ITEMS)
+    copy = urls.database(scene.url_of(plan))
+    own = psycopg.connect(scene.url_of(plan))
+    with own, psycopg.connect(urls.with_database(scene.admin_url, copy)) as foreign, ThreadPoolExecutor() as pool:
+        cleaning = pool.submit(plan.manager.cleanup_all)
+        eventually(lambda: not scene.source(f"SELECT 1 FROM pg_stat_activity WHERE pid = {own.info.backend_pid}"))
+        foreign.close()
+        own.close()
+        cleaning.result()
+    assert copy not in scene.server.databases()

@@ -19,6 +19,7 @@ from planyard.sandbox.files.tree import join
 Modes = dict[bytes, int]
 # One is enough, unless someone is adding to the folder.
 _ROUNDS = 20
+_HINT = "stop what writes there, or unmount the sandbox (planyard mounts it afresh), and roll back again"
 # How a folder of the upper layer says that nothing of the base shows through it.
 _OPAQUE = b".wh..wh..opq"
 _OPAQUE_ATTRIBUTES = {"trusted.overlay.opaque", "user.overlay.opaque", "user.fuseoverlayfs.opaque"}
@@ -52,7 +53,7 @@ class Mount:
             if next(rounds) > _ROUNDS:
                 raise PlanyardError(
                     f"{readable(step.old)} keeps coming back while it is being restored",
-                    hint="stop what writes there, or unmount the sandbox; planyard mounts it again",
+                    hint=_HINT,
                 )
             for path, mode in names.items():
                 old, new = join(step.old, path), join(step.new, path)
@@ -112,7 +113,7 @@ class Mount:
         except FileExistsError as error:
             raise PlanyardError(
                 f"{readable(new)} was made by someone else while planyard was restoring it",
-                hint="move it out of the sandbox",
+                hint=_HINT,
             ) from error
 
     def _remove_emptied(self, folder: bytes) -> None:

@@ -57,7 +57,7 @@ class Copies:
                 " FROM pg_database d WHERE datname = %s",
                 self.server.source,
             )
-            ask(connection, f"DROP DATABASE IF EXISTS {quoted(database)} WITH (FORCE)")
+            _drop(connection, database)
             ask(connection, f"CREATE DATABASE {quoted(database)} TEMPLATE template0 {_locale(described)}")
             ask(connection, f"REVOKE ALL ON DATABASE {quoted(database)} FROM PUBLIC")
         listing = archive.folder / "restored.list"
@@ -94,7 +94,7 @@ class Copies:
             with self._managing() as connection:
                 ask(connection, f"COMMENT ON DATABASE {staging} IS {_text(note)}")
                 before_drop()
-                ask(connection, f"DROP DATABASE IF EXISTS {self.name} WITH (FORCE)")
+                _drop(connection, self.name)
                 ask(connection, f"ALTER DATABASE {staging} RENAME TO {self.name}")
         finally:
             self.drop(staging)
@@ -108,7 +108,7 @@ class Copies:
             for (database,) in ask(
                 connection, "SELECT datname FROM pg_database WHERE starts_with(datname, %s)", prefix
             ):
-                ask(connection, f"DROP DATABASE IF EXISTS {quoted(database)} WITH (FORCE)")
+                _drop(connection, database)
 
     def dump_sandbox(self, folder: Path) -> catalog.Facts:
         """Waits for transactions that have written to the sandbox, whose work a dump would leave out in silence."""
@@ -143,6 +143,16 @@ class Copies:
             # Waits out a killed worker's CREATE DATABASE, which the server carries on with.
             ask(connection, "SELECT pg_advisory_lock(hashtextextended(%s, 0))", self.name)
             yield connection
+
+
+def _drop(connection: Connection, database: str) -> None:
+    try:
+        ask(connection, f"DROP DATABASE IF EXISTS {quoted(database)} WITH (FORCE)")
+    except errors.InsufficientPrivilege:
+        # An ordinary role may not force autovacuum out, though a plain DROP stops it and waits.
+        own = "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE datname = %s AND usename = current_user"
+        ask(connection, own, database)
+        ask(connection, f"DROP DATABASE IF EXISTS {quoted(database)}")
 
 
 def _is_skipped(item: Item, user: str) -> bool:
