@@ -23,11 +23,11 @@ RIGGED_WORKER = "tests.support.rigged_worker"
 PATIENCE = 60
 
 
-def eventually(look):
+def eventually(look, explain=lambda: "it never happened"):
     """What `look` returns, once that is true."""
     deadline = time.monotonic() + PATIENCE
     while not (found := look()):
-        assert time.monotonic() < deadline, "it never happened"
+        assert time.monotonic() < deadline, explain()
         time.sleep(0.02)
     return found
 
@@ -209,8 +209,7 @@ class RunningYard:
 
     def _exchange(self, target, body=None, key=""):
         def attempt():
-            assert self.service.ready(), self.service.logs()
             with suppress(Unavailable):
                 return exchange(self.home.api_socket, target, body, key=key, timeout=PATIENCE)
 
-        return eventually(attempt)
+        return eventually(attempt, lambda: self.service.logs()[-2000:])

@@ -1,0 +1,139 @@
+"""Those who work on the shared resources: agents through the yard, and a writer who goes round it."""
+
+import json
+import random
+import sqlite3
+import subprocess
+from contextlib import closing, suppress
+from pathlib import Path
+
+from redis import RedisError
+
+from planyard.client.transport import Refused
+from planyard.events.streams import REQUESTS
+from tests.support.repos import make_repo
+from tests.support.trees import write
+
+FILE_RESOURCES = ("code", "folder", "layer")
+_TYPES = {"apply": "PLAN_APPLY_REQUESTED", "cancel": "PLAN_CANCELLED"}
+
+
+def sql(path, statement, *values):
+    with closing(sqlite3.connect(path, timeout=60, isolation_level=None)) as connection:
+        return connection.execute(statement, values).fetchall()
+
+
+class Sources:
+    """Each has a log that plans append to, so that they conflict, and a lost update would show."""
+
+    def __init__(self, root):
+        self.paths = {name: Path(root, name) for name in (*FILE_RESOURCES, "db")}
+        make_repo(self.paths["code"], {"log": ""})
+        for name in ("folder", "layer"):
+            write(self.paths[name], {"log": ""})
+        sql(self.paths["db"], "PRAGMA journal_mode = WAL")
+        sql(self.paths["db"], "CREATE TABLE marks (name text PRIMARY KEY, content text)")
+        sql(self.paths["db"], "INSERT INTO marks VALUES ('log', '')")
+
+
+def put(resource, place, name, content):
+    if resource == "db":
+        sql(place, "INSERT OR REPLACE INTO marks VALUES (?, ?)", name, content)
+    else:
+        write(place, {name: content})
+
+
+def contents(resource, place):
+    if resource == "db":
+        return dict(sql(place, "SELECT * FROM marks"))
+    return {path.name: path.read_text() for path in Path(place).iterdir() if path.name != ".git"}
+
+
+class Agent:
+    """One plan's life, decided by the seed and its number alone. Its mark is a name of its own in each resource."""
+
+    def __init__(self, yard, sources, seed, number):
+        self.yard, self.sources, self.random = yard, sources, random.Random(f"{seed}/{number}")
+        self.id = f"plan-{number}"
+        self.resources = self.random.sample([*FILE_RESOURCES, "db"], self.random.randint(2, 4))
+        self.logs_in = self.random.choice([None, None, None, *self.resources])
+        self._requests = 0
+
+    def live(self):
+        resources = [{"name": name, "source": str(self.sources.paths[name])} for name in self.resources]
+        strategies = {"layer": "overlay"} if "layer" in self.resources else {}
+        opened = self._ask("", id=self.id, resources=resources, strategies=strategies)
+        if self.random.random() < 0.05:
+            self.yard.wait(self._ask("cancel"))
+            return
+        places = {
+            name: ref["path"] or ref["url"].removeprefix("sqlite:///")
+            for name, ref in self._done(opened)["plan"]["sandboxes"].items()
+        }
+        for name, place in places.items():
+            put(name, place, self.id, "whole")
+        if name := self.logs_in:
+            log = sql(places[name], "SELECT content FROM marks WHERE name = 'log'")[0][0] if name == "db" else None
+            put(name, places[name], "log", (Path(places[name], "log").read_text() if log is None else log) + f"{self.id}\n")
+        if self.random.random() < 0.3:
+            self._done(self._ask("checkpoints", name="good"))
+            for name, place in places.items():
+                put(name, place, self.id, "spoilt")
+                put(name, place, f"junk-{self.id}", "spoilt")
+            self._done(self._ask("rollback", checkpoint="good"))
+        self._end()
+
+    def _end(self):
+        choice = self.random.random()
+        if choice > 0.1:
+            applying = self._ask("apply")
+            if choice > 0.9:
+                with suppress(Refused):  # a cancel that races the apply, and may come too late
+                    self._ask("cancel")
+            error = self.yard.wait(applying)["error"]
+            if error is None:
+                return
+            assert error["code"] in {"conflict", "cancelled", "source_moved"}, error
+        try:
+            self.yard.wait(self._ask("cancel"))
+        except Refused as refusal:
+            if refusal.error.code != "already_done":
+                raise
+            self.yard.wait(self.yard.get(f"/v1/plans/{self.id}/request"))
+
+    def _done(self, receipt):
+        receipt = self.yard.wait(receipt)
+        assert receipt["error"] is None, receipt["error"]
+        return receipt
+
+    def _ask(self, verb, **data):
+        """Often twice, by either way in."""
+        self._requests += 1
+        key, target = f"{self.id}/{self._requests}", f"/v1/plans/{self.id}/{verb}" if verb else "/v1/plans"
+        twice = self.random.random()
+        if twice < 0.2 and verb in _TYPES:
+            with suppress(RedisError):
+                self.yard.redis.xadd(REQUESTS, {"event": json.dumps({"id": key, "type": _TYPES[verb], "subject": self.id})})
+        receipt = self.yard.post(target, key, **data)
+        if twice > 0.8:
+            assert self.yard.post(target, key, **data)["request"] == receipt["request"]
+        return receipt
+
+
+class Outsider:
+    """Writes straight to the sources, and notes each write that it was told had succeeded."""
+
+    def __init__(self, sources):
+        self.sources = sources
+        self.written = {name: {} for name in sources.paths}
+
+    def work(self, stop):
+        count = 0
+        while not stop.wait(0.5):
+            count += 1
+            resource, name = list(self.written)[count % len(self.written)], f"outside-{count % 40}"
+            put(resource, self.sources.paths[resource], name, str(count))
+            self.written[resource][name] = str(count)
+            if resource == "code":
+                # It fails while an apply holds the index; the file then stays uncommitted until a later try.
+                subprocess.run("git add outside-* && git commit -qm Outside", shell=True, cwd=self.sources.paths["code"], capture_output=True, check=False)  # noqa: S602

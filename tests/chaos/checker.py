@@ -1,0 +1,57 @@
+"""Compares the event log with the sources."""
+
+from collections import Counter
+from pathlib import Path
+
+from tests.chaos.actors import contents, sql
+from tests.support.repos import git
+
+_NO_OUTCOME = {"PLAN_STUCK", "PLAN_CLEANUP_FAILED"}
+
+
+def violations(events, agents, sources, outsider):
+    applied = Counter(event["subject"] for event in events if event["type"] == "PLAN_APPLIED")
+    yield from (f"{plan} was applied {count} times" for plan, count in applied.items() if count > 1)
+    if [int(event["sequence"]) for event in events] != list(range(1, len(events) + 1)):
+        yield "the log has gaps"
+
+    asked = Counter(event["id"] for event in events if "causationid" not in event or event["type"] == "PLAN_APPLIED")
+    answered = Counter(event.get("causationid") for event in events if event["type"] not in _NO_OUTCOME)
+    yield from (
+        f"request {request} is logged {count} times and has {answered[request]} outcomes"
+        for request, count in asked.items()
+        if (count, answered[request]) != (1, 1)
+    )
+
+    landed = [agent for agent in agents if agent.id in applied]
+    for resource, path in sources.paths.items():
+        found = contents(resource, path)
+        log = Counter(found.pop("log").split())
+        if log != Counter(agent.id for agent in landed if agent.logs_in == resource):
+            yield f"the log in {resource} has lost a line or gained one"
+        expected = {agent.id: "whole" for agent in landed if resource in agent.resources} | outsider.written[resource]
+        yield from (
+            f"{resource}: {name} is {found.get(name)!r}, not {expected.get(name)!r}"
+            for name in found | expected
+            if found.get(name) != expected.get(name)
+        )
+    yield from _in_git(sources.paths["code"], [agent.id for agent in landed if "code" in agent.resources])
+    yield from (f"db: {name} is left" for (name,) in sql(sources.paths["db"], "SELECT name FROM sqlite_master WHERE type = 'view'"))
+
+
+def _in_git(repo, landed):
+    def trailers(key):
+        return Counter(git(repo, "log", f"--format=%(trailers:key={key},valueonly)").split())
+
+    if trailers("Planyard-Plan") != Counter(landed) + trailers("Planyard-Undo"):
+        yield "the branch does not have one commit for each applied plan"
+    if {name for name in git(repo, "ls-tree", "--name-only", "main").split() if name.startswith("plan-")} != set(landed):
+        yield "the branch does not have the files of just the applied plans"
+    yield from (f"code: {line}" for line in git(repo, "status", "--porcelain").splitlines() if "outside-" not in line)
+    yield from (f"{path} is left" for pattern in ("*planyard*", "*.lock") for path in (repo / ".git").rglob(pattern))
+    git(repo, "fsck", "--no-dangling")
+
+
+def leftovers(home):
+    yield from (f"{path} is left" for folder in (home.plans, home.bases, home.locks) for path in folder.iterdir())
+    yield from (f"mounted: {line}" for line in Path("/proc/mounts").read_text().splitlines() if str(home.path) in line)

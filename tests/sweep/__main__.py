@@ -1,0 +1,61 @@
+"""The crash sweep: `python -m tests.sweep`. Prints the counts as JSON, and exits 1 on any violation."""
+
+import argparse
+import json
+import multiprocessing
+import os
+import sys
+import tempfile
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import ExitStack
+from functools import partial
+
+import tests.conftest  # noqa: F401 - keeps the machine's settings out
+from tests.support import postgres
+from tests.sweep.cases import MUTATIONS, Sweep, keep_quiet
+from tests.sweep.scenarios import SCENARIOS
+from tests.sweep.steps import MODES
+from tests.sweep.world import World
+
+# In memory, where an fsync costs nothing; a kill does not undo what was written.
+_SCRATCH = "/dev/shm"  # noqa: S108
+
+
+def sweep(options, name, share):
+    keep_quiet()
+
+    def chosen(cases):
+        wanted = [(at, mode) for at, mode in cases if mode in options.modes and at in (options.at or [at])]
+        return wanted[:: options.every][share :: options.jobs]
+
+    with ExitStack() as stack:
+        root = stack.enter_context(tempfile.TemporaryDirectory(dir=_SCRATCH, prefix="sweep-"))
+        server = stack.enter_context(postgres.Postgres()) if options.postgresql else None
+        for statement in ("ALTER SYSTEM SET fsync = off", "SELECT pg_reload_conf()") if server else ():
+            postgres.sql(server.admin_url, statement)
+        return Sweep(stack.enter_context(World(root, server)), name, options.without).run(chosen)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("scenarios", nargs="*", metavar="|".join(SCENARIOS), default=list(SCENARIOS))
+    parser.add_argument("--modes", nargs="+", choices=MODES, default=MODES)
+    parser.add_argument("--at", nargs="+", type=int, help="only these steps")
+    parser.add_argument("--every", type=int, default=1, help="only every so many cases")
+    parser.add_argument("--jobs", type=int, default=os.cpu_count())
+    parser.add_argument("--postgresql", action="store_true", help="sweep that engine's steps")
+    parser.add_argument("--without", choices=MUTATIONS, help="take this out, to see the sweep fail")
+    options = parser.parse_args()
+    failed = False
+    with ProcessPoolExecutor(options.jobs, multiprocessing.get_context("fork")) as pool:
+        for name in options.scenarios:
+            shares = list(pool.map(partial(sweep, options, name), range(options.jobs)))
+            violations = [violation for share in shares for violation in share.violations]
+            sys.stderr.writelines(f"{violation}\n" for violation in violations)
+            counts = {"steps": shares[0].steps, "cases": sum(share.cases for share in shares)}
+            print(json.dumps({"scenario": name, **counts, "violations": len(violations)}), flush=True)  # noqa: T201
+            failed |= bool(violations)
+    return int(failed)
+
+
+sys.exit(main())

@@ -1,0 +1,181 @@
+"""The operations that are swept, and what must hold after each, whatever went wrong on the way."""
+
+import json
+from collections import Counter
+
+from planyard.events.streams import EVENTS
+from planyard.plans.assignment import Assignment
+from tests.support.repos import commit, git
+from tests.sweep.world import query
+
+OPEN, CHECKPOINT, ROLLBACK = "PLAN_OPEN_REQUESTED", "CHECKPOINT_REQUESTED", "CHECKPOINT_ROLLBACK_REQUESTED"
+APPLY, CANCEL = "PLAN_APPLY_REQUESTED", "PLAN_CANCELLED"
+REQUEST = "swept"
+_NOTICES = {"PLAN_STUCK", "PLAN_CLEANUP_FAILED"}
+
+
+class Scenario:
+    """`arrange` runs once, and `act` in the process in which a step goes wrong."""
+
+    request = ""
+
+    def __init__(self, world):
+        self.world = world
+        self.data = None
+
+    def arrange(self):
+        self.world.do(OPEN, self.world.opening())
+        self.world.edit("first")
+
+    def remember(self):
+        self.old, self.work = self.world.sources(), self.world.plan() and self.world.sandboxes()
+
+    def learn(self):
+        """After a clean run."""
+
+    def arm(self, steps):
+        steps.armed = True
+
+    def outcome(self):
+        """Its type, or None while there is none."""
+        events = map(json.loads, self.world.events())
+        answers = [event["type"] for event in events if event.get("causationid") == REQUEST]
+        return next((kind for kind in answers if kind not in _NOTICES), None)
+
+    def check_outcome(self, outcome):
+        """Holds from the moment that there is one."""
+        assert self.world.sources() == self.old, f"a source changed, with {outcome}"
+
+    def go_on(self):
+        """Use what the operation left."""
+
+    def check(self):
+        world = self.world
+        self.check_outcome(self.outcome())
+        assert not world.strays()
+        self.go_on()
+        if world.plan().state == "open":
+            world.do(CANCEL)
+        if world.plan().cleanup == "retained":
+            world.do("PLAN_CLEANUP_REQUESTED")
+        assert not world.strays() + world.remains()
+        git(world.paths["code"], "fsck", "--connectivity-only", "--no-dangling")
+
+        bodies = world.events()
+        events = [json.loads(body) for body in bodies]
+        asked = [event["id"] for event in events if "causationid" not in event or event["type"] == "PLAN_APPLIED"]
+        answered = [event["causationid"] for event in events if "causationid" in event and event["type"] not in _NOTICES]
+        assert Counter(asked) == Counter(answered) == Counter(set(asked)), "not one outcome for each request"
+        assert [fields[b"event"].decode() for _, fields in world.yard.broker.redis.xrange(EVENTS)] == bodies
+
+
+class Open(Scenario):
+    request = OPEN
+
+    def arrange(self):
+        self.data = self.world.opening()
+
+    def learn(self):
+        self.work = self.world.sandboxes()
+
+    def check_outcome(self, outcome):
+        super().check_outcome(outcome)
+        assert self.world.plan().state == {"PLAN_OPENED": "open", "PLAN_OPEN_FAILED": "failed"}[outcome]
+        assert self.world.sandboxes() == self.work if outcome == "PLAN_OPENED" else not self.world.remains()
+
+
+class Checkpoint(Scenario):
+    request = CHECKPOINT
+
+    def arrange(self):
+        super().arrange()
+        commit(self.world.sandbox("code"), {"committed": "by the agent"})
+
+    def check_outcome(self, outcome):
+        super().check_outcome(outcome)
+        assert self.world.sandboxes() == self.work
+        assert len(self.world.plan().checkpoints) == {"CHECKPOINT_CREATED": 1, "CHECKPOINT_FAILED": 0}[outcome]
+
+    def go_on(self):
+        if self.world.plan().checkpoints:
+            self.world.edit("later")
+            self.world.do(ROLLBACK, {"checkpoint": "c-1"})
+            assert self.world.sandboxes() == self.work, "the checkpoint does not hold what was there"
+
+
+class Rollback(Scenario):
+    request = ROLLBACK
+
+    def arrange(self):
+        super().arrange()
+        self.target = self.world.sandboxes()
+        self.world.do(CHECKPOINT)
+        self.world.edit("second")
+        commit(self.world.sandbox("code"), {})
+        self.data = {"checkpoint": "c-1"}
+
+    def check_outcome(self, outcome):
+        super().check_outcome(outcome)
+        expected = {"CHECKPOINT_ROLLED_BACK": self.target, "CHECKPOINT_ROLLBACK_FAILED": self.work}[outcome]
+        assert self.world.sandboxes() == expected, f"the sandboxes are not as {outcome} says"
+        assert self.world.plan().state == "open"
+
+
+class Apply(Scenario):
+    """With the clean-up that follows it."""
+
+    request = APPLY
+
+    def arrange(self):
+        super().arrange()
+        git(self.world.paths["code"], "commit", "--allow-empty", "-qm", "The branch has moved")
+
+    def learn(self):
+        self.new = self.world.sources()
+        assert all(self.new[name] != self.old[name] for name in self.old)
+
+    def check_outcome(self, outcome):
+        if outcome == "PLAN_APPLIED":
+            assert self.world.sources() == self.new, "applied, but not every source is new"
+            assert self.world.plan().state == "applied"
+        else:
+            super().check_outcome(outcome)
+            assert (outcome, self.world.plan().state) == ("PLAN_APPLY_FAILED", "open")
+            assert self.world.sandboxes() == self.work, "the plan's work is lost"
+
+
+class Undo(Apply):
+    """Someone changes the last database once the journal is written, so all the others must be taken back."""
+
+    def learn(self):
+        self.old["last"] = self.world.sources()["last"]
+        self.new = None
+
+    def arm(self, steps):
+        open_journal, turn = Assignment.open_journal, Assignment.rewrite_journal
+
+        def then_interfere(*arguments):
+            open_journal(*arguments)
+            query(self.world.urls["last"], "UPDATE t SET v = 'theirs' WHERE id = 1")
+
+        def armed(*arguments):
+            steps.armed = True
+            turn(*arguments)
+
+        Assignment.open_journal, Assignment.rewrite_journal = then_interfere, armed
+
+
+class Cancel(Scenario):
+    request = CANCEL
+
+    def arrange(self):
+        super().arrange()
+        self.world.do(CHECKPOINT)
+
+    def check_outcome(self, outcome):
+        super().check_outcome(outcome)
+        assert (outcome, self.world.plan().state) == ("PLAN_CLEANED_UP", "cancelled")
+        assert not self.world.remains()
+
+
+SCENARIOS = {kind.__name__.lower(): kind for kind in (Open, Checkpoint, Rollback, Apply, Undo, Cancel)}

@@ -1,0 +1,200 @@
+"""Sources of every strategy and a yard without processes, which can be put back as they were for each case."""
+
+import os
+import shutil
+import sqlite3
+import subprocess
+import time
+from contextlib import closing, suppress
+from pathlib import Path
+
+from redis import RedisError
+from sqlalchemy import select, update
+
+from planyard import urls
+from planyard.home import Home
+from planyard.plans import log, records, tables
+from planyard.plans.submit import Submission, submit
+from planyard.plans.yard import Yard
+from planyard.sandbox import disk
+from planyard.sandbox.overlay import mounts
+from planyard.workers import locks, runner
+from tests.support import postgres
+from tests.support.repos import git, make_repo
+from tests.support.trees import tree, write
+
+PLAN = "p"
+STRATEGIES = {"code": "git_worktree", "folder": "copy_on_write", "layer": "overlay"}
+DATABASES = ("db", "last")
+FILES = {"kept": "old\n", "edited": "old\n", "gone/file": "old\n"}
+ROWS = "CREATE TABLE t (id integer PRIMARY KEY, v text); INSERT INTO t VALUES (1, 'old'), (2, 'old')"
+
+_PARTS = ("sources", "yard/state", "yard/plans", "yard/bases", "yard/locks")
+_ROUNDS = 12
+
+
+def query(url, script):
+    if urls.is_postgres(url):
+        return postgres.sql(url, script)
+    with closing(sqlite3.connect(url.removeprefix("sqlite:///"), isolation_level=None)) as connection:
+        return [connection.execute(statement).fetchall() for statement in script.split(";")][-1]
+
+
+def database_state(url):
+    """Its rows, and the names of its indexes."""
+    listing = "SELECT indexname FROM pg_indexes WHERE schemaname = 'public' ORDER BY 1"
+    if not urls.is_postgres(url):
+        listing = "SELECT name FROM sqlite_master WHERE type = 'index'"
+    return query(url, "SELECT * FROM t ORDER BY id"), query(url, listing)
+
+
+class World:
+    """With `server`, the resource `db` is on PostgreSQL; else it is SQLite, as `last` always is."""
+
+    def __init__(self, root, server=None):
+        self.root, self.server = Path(root), server
+        self.home = Home(self.root / "yard")
+        self.home.prepare()
+        self.yard = Yard(self.home)
+        self.paths = {name: self.root / "sources" / name for name in STRATEGIES}
+        self.urls = {name: f"sqlite:///{self.root}/sources/{name}.db" for name in DATABASES}
+        if server:
+            self.urls["db"] = server.database()
+
+    def __enter__(self):
+        program = shutil.which("redis-server") or shutil.which("valkey-server")
+        listen = ["--port", "0", "--unixsocket", self.home.redis_socket, "--save", ""]
+        self._redis = subprocess.Popen([program, *listen], stdout=subprocess.DEVNULL)
+        while not self._redis_answers():
+            time.sleep(0.01)
+        self.yard.database.migrate()
+        make_repo(self.paths["code"], FILES)
+        write(self.paths["code"], {"kept": "the owner's uncommitted work\n"})
+        for name in ("folder", "layer"):
+            write(self.paths[name], FILES)
+        for url in self.urls.values():
+            query(url, ROWS)
+        return self
+
+    def __exit__(self, *_):
+        self._unmount()
+        self._redis.terminate()
+        self._redis.wait()
+        disk.remove(self.home.run)
+
+    def save(self, name):
+        self._copy(self.root, self.root / name)
+        for database in self._on_the_server():
+            postgres.sql(self.server.admin_url, f"CREATE DATABASE {name}_{database} TEMPLATE {database}")
+
+    def restore(self, name):
+        self._copy(self.root / name, self.root)
+        self.yard.broker.redis.flushall()
+        for database in self._on_the_server():
+            postgres.sql(self.server.admin_url, f"DROP DATABASE {database} WITH (FORCE)")
+        for saved in self.server.databases() if self.server else ():
+            if saved.startswith(f"{name}_"):
+                copy = f"{saved.removeprefix(f'{name}_')} TEMPLATE {saved} OWNER {postgres.OWNER}"
+                postgres.sql(self.server.admin_url, f"CREATE DATABASE {copy}")
+        if (layers := self.home.plans / PLAN / "records/layer/layers").exists():
+            mounts.ensure(layers, self.sandbox("layer"))
+
+    def send(self, kind, data=None, request=None):
+        return submit(self.yard, Submission(request or kind, kind, PLAN, data or {}, directory=self.root))
+
+    def opening(self):
+        files = [{"name": name, "source": str(self.paths[name]), "strategy": STRATEGIES[name]} for name in self.paths]
+        return {"resources": files + [{"name": name, "source": url} for name, url in self.urls.items()]}
+
+    def work(self, rounds=_ROUNDS):
+        """What the sweeper and a worker would do, with no waiting for a back-off or a lock's life."""
+        for _ in range(rounds):
+            with suppress(Exception):  # as Celery would log it and go on
+                with self.yard.database.reading() as connection:
+                    if not connection.scalar(select(tables.requests).where(tables.requests.c.outcome.is_(None))):
+                        log.mirror(self.yard.database, self.yard.streams)
+                        return True
+                self._hurry()
+                runner.wake(self.yard, PLAN)
+        return False
+
+    def do(self, kind, data=None, request=None):
+        self.send(kind, data, request)
+        assert self.work(), f"{kind} never ends"
+
+    def edit(self, text):
+        for name in self.paths:
+            write(self.sandbox(name), {"edited": text, "gone": None, f"{text}/file": text})
+        for url in self.sandbox_urls().values():
+            query(url, f"UPDATE t SET v = '{text}' WHERE id = 1")
+        query(self.sandbox_urls()["db"], f"DELETE FROM t WHERE id = 2; CREATE INDEX by_{text} ON t (v)")
+
+    def plan(self):
+        with self.yard.database.reading() as connection:
+            return records.find(connection, PLAN)
+
+    def events(self):
+        with self.yard.database.reading() as connection:
+            return [body for _, body in log.read(connection, 0, 1000)]
+
+    def sandbox(self, name):
+        return self.home.plans / PLAN / "sandboxes" / name
+
+    def sandbox_urls(self):
+        variables = self.plan().variables
+        return {name: variables[f"PLANYARD_RESOURCE_{name.upper()}"] for name in DATABASES}
+
+    def sources(self):
+        code = self.paths["code"]
+        history = git(code, "log", "--format=%T"), git(code, "--no-optional-locks", "status", "--porcelain")
+        states = {name: tree(path) for name, path in self.paths.items()}
+        return states | {name: database_state(url) for name, url in self.urls.items()} | {"history": history}
+
+    def sandboxes(self):
+        status = git(self.sandbox("code"), "--no-optional-locks", "status", "--porcelain=v2", "--branch")
+        states = {name: tree(self.sandbox(name)) for name in self.paths}
+        return states | {name: database_state(url) for name, url in self.sandbox_urls().items()} | {"git": status}
+
+    def strays(self):
+        """What no source may hold once a request has its outcome."""
+        sources = self.root / "sources"
+        found = [path for pattern in (".planyard*", "*.lock", "*-journal") for path in sources.rglob(pattern)]
+        for url in self.urls.values():
+            names = "nspname FROM pg_namespace" if urls.is_postgres(url) else "name FROM sqlite_master"
+            found += [name for (name,) in query(url, f"SELECT {names}") if "planyard" in name]
+        return found
+
+    def remains(self):
+        """What nothing may hold once the plan is cleaned up."""
+        git_dir = self.paths["code"] / ".git"
+        mounted = [line for line in Path("/proc/mounts").read_text().splitlines() if f" {self.root}/yard" in line]
+        copies = [name for name in self._on_the_server() if name.startswith("planyard")]
+        return [*self.home.plans.iterdir(), *git_dir.rglob("*planyard*"), *git_dir.glob("worktrees"), *mounted, *copies]
+
+    def _hurry(self):
+        # On a connection of its own, which is not watched: this is the passing of time, not a step.
+        with closing(sqlite3.Connection(self.home.database, isolation_level=None)) as connection:
+            connection.execute("UPDATE requests SET due_at = '2000-01-01 00:00:00.000000' WHERE outcome IS NULL")
+        self.yard.broker.redis.delete(locks.key(PLAN))
+
+    def _on_the_server(self):
+        return [name for name in self.server.databases() if name.startswith(("app", "planyard"))] if self.server else []
+
+    def _copy(self, old, new):
+        self._unmount()
+        self.yard.database.engine.dispose()
+        (new / "yard").mkdir(parents=True, exist_ok=True)
+        for part in _PARTS:
+            disk.remove(new / part)
+        # Together, so that the hard links between plans and bases are kept.
+        subprocess.run(["cp", "-a", "--parents", *_PARTS, new], cwd=old, check=True)
+
+    def _unmount(self):
+        mounts.unmount(self.sandbox("layer"))
+        # The kernel leaves a folder here that even its owner may not read.
+        disk.remove(self.home.plans / PLAN / "records/layer/layers/work/work")
+
+    def _redis_answers(self):
+        with suppress(RedisError):
+            return self.yard.broker.redis.ping()
+        return False
