@@ -81,10 +81,12 @@ class SandboxSettings(_Section):
 
 
 class YardSettings(_Section):
-    """How much runs at once."""
+    """How much runs at once, and how much is remembered."""
 
     workers: int = Field(5, ge=2, le=256)
     setups: int = Field(2, ge=1)
+    gc_interval: Duration = timedelta(minutes=10)
+    history: Duration = timedelta(days=30)
 
     @model_validator(mode="after")
     def _leave_a_worker_free(self) -> "YardSettings":

@@ -187,6 +187,13 @@ class Stuck(PlanyardError):
     exit_status = 6
 
 
+class Abandoned(PlanyardError):
+    """A person gave up a stuck operation, so something is left partly changed."""
+
+    code = "abandoned"
+    exit_status = 6
+
+
 class CommandFailed(PlanyardError):
     """The command under `run` failed."""
 

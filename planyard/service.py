@@ -12,6 +12,7 @@ from planyard import logs
 from planyard.api import app
 from planyard.api.bell import Bell
 from planyard.home import Home
+from planyard.plans import collecting
 from planyard.plans.broker import AWAY
 from planyard.plans.yard import Yard
 from planyard.workers import intake, sweeper
@@ -28,6 +29,7 @@ def main() -> None:
     _repeat("intake", lambda: intake.take_in(yard), pause=0)
     _repeat("sweeper", lambda: sweeper.sweep(yard), pause=1)
     _repeat("mounts", lambda: sweeper.revive_mounts(yard), pause=10)
+    _repeat("gc", lambda: collecting.collect_when_due(yard), pause=2)
     application = app.build(yard, bell)
     gc.freeze()
     socket = str(yard.home.api_socket)

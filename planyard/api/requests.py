@@ -8,7 +8,7 @@ from pydantic import Field
 from starlette.concurrency import run_in_threadpool
 
 from planyard.api.context import Refusal, RequestId, TheBell, ThePlan, TheYard
-from planyard.errors import AlreadyDone, BadRequest, CleanupIncomplete, readable
+from planyard.errors import AlreadyDone, BadRequest, CleanupIncomplete, Stuck, readable
 from planyard.events import requests
 from planyard.plans import opening, receipts
 from planyard.plans.receipts import Receipt
@@ -26,6 +26,7 @@ _VERBS: dict[str, type[requests.Request]] = {
     "rollback": requests.RollbackRequested,
     "apply": requests.ApplyRequested,
     "cancel": requests.PlanCancelled,
+    "resolve": requests.ResolveRequested,
 }
 
 
@@ -68,7 +69,7 @@ async def await_request(
 
     def enough(receipt: Receipt) -> bool:
         plan = receipt.plan
-        held_up = plan and (plan.state == "stuck" or (plan.error and plan.error.code == CleanupIncomplete.code))
+        held_up = plan and plan.error and plan.error.code in {Stuck.code, CleanupIncomplete.code}
         return bool(held_up or getattr(receipt, until))
 
     first = await run_in_threadpool(read_receipt, yard, request)

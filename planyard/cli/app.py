@@ -18,7 +18,7 @@ from planyard.errors import BadRequest, PlanyardError
 
 _SECTIONS: dict[str, list[click.Command]] = {
     "Work in a plan": [running.run, changing.open_, running.exec_, changing.checkpoint, changing.rollback],
-    "End a plan": [changing.apply, changing.cancel, changing.wait],
+    "End a plan": [changing.apply, changing.cancel, changing.resolve, changing.wait],
     "Look": [reading.list_, reading.show, reading.diff, reading.events],
     "The local yard": [yard.up, yard.down, yard.status, yard.config, yard.doctor, yard.gc],
     "Get started": [demo.demo, yard.completion],

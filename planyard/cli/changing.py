@@ -16,7 +16,13 @@ from planyard.client.transport import Json, Refused
 from planyard.client.waiting import Result, Ticket
 from planyard.errors import NotFound
 
-_DOING = {"checkpoints": "Saving", "rollback": "Rolling back", "apply": "Applying", "cancel": "Cancelling"}
+_DOING = {
+    "checkpoints": "Saving",
+    "rollback": "Rolling back",
+    "apply": "Applying",
+    "cancel": "Cancelling",
+    "resolve": "Resolving",
+}
 
 
 def open_plan(connection: Connection, flags: Json, *, no_wait: bool = False) -> Result:
@@ -107,6 +113,19 @@ def apply(plans: list[str], message: str | None, **manner: bool) -> int:
 def cancel(plans: list[str], *, keep: bool, **manner: bool) -> int:
     """Stop each plan's commands, discard its changes and clean up."""
     return _request("cancel", plans, {"keep": keep}, **manner)
+
+
+@click.command(epilog=example("planyard show p-7k2m", "planyard resolve p-7k2m"))
+@options.plan
+@options.no_wait
+@options.as_json
+def resolve(plan: str, **manner: bool) -> int:
+    """Give up on a stuck plan's apply or rollback.
+
+    A stuck plan is retried by itself, so first try to remove the obstacle that `show` names. This undoes what can be
+    undone, leaves the rest as it is now, names it, and frees the resources. The plan is open again, with its work.
+    """
+    return _request("resolve", [plan], {}, **manner)
 
 
 @click.command(epilog=example("planyard apply p-7k2m --no-wait", "planyard wait p-7k2m --timeout 5m"))

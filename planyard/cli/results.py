@@ -76,6 +76,8 @@ def report(result: Result, *, as_json: bool, tell: Callable[[str], None] = termi
 def warn(result: Result) -> None:
     for warning in result.outcome.get("data", {}).get("warnings", ()):
         terminal.note(f"warning: {warning}", "yellow")
+    if left := result.outcome.get("data", {}).get("left"):
+        show_error(PlanyardError.from_json(left), "warning", "yellow")
     if result.cleanup_error:
         show_error(result.cleanup_error, "warning", "yellow")
 
@@ -146,5 +148,7 @@ def _story(result: Result, plan: Json) -> Iterator[str]:
     else:
         yield f"Plan {name} {'was already' if result.repeated else 'is'} {plan['state']}."
         yield from landed(plan)
+        if data.get("saved"):
+            yield f"  its work from before the rollback: `planyard rollback {name} {data['saved']['id']}`"
         if retention := kept(plan):
             yield f"  {retention}"

@@ -87,6 +87,21 @@ class PlanRetained(Payload):
     until: datetime | None
 
 
+class PlanResolved(Payload):
+    """The plan is no longer stuck. `left` says what could not be undone; `saved` has the work from before a rollback."""
+
+    event_type = "PLAN_RESOLVED"
+
+    left: Error | None
+    saved: Checkpoint | None
+
+
+class ResolveFailed(Failure):
+    """As when a cancel has overtaken it."""
+
+    event_type = "PLAN_RESOLVE_FAILED"
+
+
 class RequestRejected(Failure):
     """The request was not accepted, and changed nothing."""
 

@@ -93,6 +93,14 @@ class PlanCancelled(Request):
     resources_pending_cleanup: list[str] = []
 
 
+class ResolveRequested(Request):
+    """Give up what a stuck plan cannot undo. The yard fills in the type of the request that is stuck."""
+
+    event_type = "PLAN_RESOLVE_REQUESTED"
+
+    stuck_in: Word | None = None
+
+
 class CleanupRequested(Request):
     """Remove the sandboxes that were kept. Sent by `gc`."""
 
@@ -101,5 +109,13 @@ class CleanupRequested(Request):
 
 REQUESTS: dict[str, type[Request]] = {
     kind.event_type: kind
-    for kind in (OpenRequested, CheckpointRequested, RollbackRequested, ApplyRequested, PlanCancelled, CleanupRequested)
+    for kind in (
+        OpenRequested,
+        CheckpointRequested,
+        RollbackRequested,
+        ApplyRequested,
+        PlanCancelled,
+        ResolveRequested,
+        CleanupRequested,
+    )
 }

@@ -38,5 +38,5 @@ def after_apply(job: Job, event: PlanApplied) -> PlanCleanedUp | PlanRetained:
 
 def clean_up(job: Job, _request: Payload) -> PlanCleanedUp:
     """Remove the sandboxes and checkpoints. Safe to run again."""
-    job.sandboxes.cleanup_all()
+    job.sandboxes.cleanup_all(was_open=any(ref.path or ref.url for ref in job.plan.sandboxes.values()))
     return PlanCleanedUp(resources=list(job.plan.sandboxes))

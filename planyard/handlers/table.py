@@ -6,7 +6,7 @@ from typing import Any
 
 from planyard.events import outcomes, requests
 from planyard.events.envelope import Payload
-from planyard.handlers import apply, checkpoint, cleanup, rollback
+from planyard.handlers import apply, checkpoint, cleanup, resolve, rollback
 from planyard.handlers.job import Job
 from planyard.handlers.open import open_plan
 
@@ -26,6 +26,7 @@ HANDLERS: dict[type[Payload], Handling] = {
     requests.CheckpointRequested: Handling(checkpoint.checkpoint, "was not saved", outcomes.CheckpointFailed),
     requests.RollbackRequested: Handling(rollback.roll_back, "was not rolled back", outcomes.RollbackFailed),
     requests.ApplyRequested: Handling(apply.apply, "was not applied", outcomes.ApplyFailed),
+    requests.ResolveRequested: Handling(resolve.resolve, "was not resolved", outcomes.ResolveFailed),
     requests.PlanCancelled: Handling(cleanup.after_cancel, "is not cleaned up yet"),
     outcomes.PlanApplied: Handling(cleanup.after_apply, "is not cleaned up yet"),
     requests.CleanupRequested: Handling(cleanup.clean_up, "is not cleaned up yet"),

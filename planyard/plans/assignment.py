@@ -11,7 +11,7 @@ from sqlalchemy import Connection, delete, insert, select, update
 from planyard.errors import Cancelled
 from planyard.events import outcomes
 from planyard.events.envelope import Payload
-from planyard.events.requests import REQUESTS
+from planyard.events.requests import REQUESTS, ResolveRequested
 from planyard.plans import records, states
 from planyard.plans.database import Database
 from planyard.plans.records import Plan
@@ -72,6 +72,13 @@ class Assignment:
         with self.database.reading() as connection:
             row = connection.execute(select(journals).where(journals.c.plan_id == self.plan.id)).first()
         return dict(row.entry) if row else None
+
+    def is_given_up(self) -> bool:
+        asked = select(requests).where(
+            requests.c.subject == self.plan.id, requests.c.type == ResolveRequested.event_type
+        )
+        with self.database.reading() as connection:
+            return connection.execute(asked.where(_pending)).first() is not None
 
     def open_journal(self, entry: dict[str, Any], identities: Collection[str]) -> None:
         """By the same compare-and-set as a cancel: until here the cancel wins, and from here it is refused."""

@@ -3,22 +3,27 @@
 import time
 import uuid
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
+import structlog
 from sqlalchemy import select
 
-from planyard.errors import Unavailable
+from planyard import config
+from planyard.errors import BadConfig, Unavailable
 from planyard.events.requests import CleanupRequested
-from planyard.plans import receipts, records, states
+from planyard.plans import history, receipts, records, states
 from planyard.plans.submit import Submission, submit
 from planyard.plans.tables import now, plans
 from planyard.plans.yard import Yard
 
 _SECONDS = 300
 
+logger = structlog.get_logger(__name__)
+
 
 def collect(
-    yard: Yard, named: Sequence[str] = (), *, everything: bool = False, dry_run: bool = False
+    yard: Yard, named: Sequence[str] = (), *, everything: bool = False, dry_run: bool = False, scheduled: bool = False
 ) -> dict[str, Any]:
     """Kept plans go once past their retention; or now, if they are named or `everything` is asked for."""
     with yard.database.reading() as connection:
@@ -35,7 +40,23 @@ def collect(
 
     errors = {} if dry_run else _remove(yard, doomed)
     removed = [{"kind": "plan", "name": plan, "bytes": None} for plan in doomed if plan not in errors]
-    return {"removed": removed + yard.broker.ask("collect", _SECONDS, dry_run=dry_run), "failed": list(errors.values())}
+    on_host = yard.broker.ask("collect", _SECONDS, dry_run=dry_run, scheduled=scheduled)
+    removed += on_host["removed"]
+    if forgotten := history.forget(yard.database, config.load(yard.home).yard.history, dry_run=dry_run):
+        removed.append({"kind": "events", "name": f"{forgotten:,} of the oldest", "bytes": None})
+    return {"removed": removed, "failed": [*errors.values(), *on_host["failed"]]}
+
+
+def collect_when_due(yard: Yard) -> None:
+    """The time of the last run is on disk, as a local yard may never stay up for a whole interval."""
+    last = yard.home.database.with_name("collected")
+    if not last.exists():
+        last.touch()
+    with suppress(BadConfig):  # which every request reports
+        if time.time() - last.stat().st_mtime >= config.load(yard.home).yard.gc_interval.total_seconds():
+            last.touch()
+            if any((found := collect(yard, scheduled=True)).values()):
+                logger.info("collected", **found)
 
 
 def _remove(yard: Yard, doomed: list[str]) -> dict[str, dict[str, Any]]:

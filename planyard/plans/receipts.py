@@ -53,5 +53,7 @@ def latest(connection: Connection, plan: Plan) -> Receipt:
     """Of the last request that the plan accepted."""
     accepted = requests.c.outcome.is_(None) | (requests.c.outcome != requests.c.sequence)
     asked = select(requests.c.sequence).where(requests.c.subject == plan.id, requests.c.type != PlanApplied.event_type)
-    last = connection.execute(asked.where(accepted).order_by(requests.c.sequence.desc()).limit(1)).scalar_one()
+    last = connection.execute(asked.where(accepted).order_by(requests.c.sequence.desc()).limit(1)).scalar()
+    if last is None:  # so long ago that it is forgotten
+        return Receipt(request=plan.number, type="", done=True, settled=True, outcome=None, error=plan.error, plan=plan)
     return get(connection, last)

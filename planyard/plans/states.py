@@ -17,6 +17,7 @@ ACCEPTED_IN: dict[type[Payload], tuple[State, ...]] = {
     requests.RollbackRequested: ("open",),
     requests.ApplyRequested: ("open",),
     requests.PlanCancelled: ("opening", "open", "rolling_back", "applying"),
+    requests.ResolveRequested: ("stuck",),
     requests.CleanupRequested: ("applied", "cancelled"),
 }
 
@@ -60,6 +61,8 @@ def check(plan: str, state: State, request: type[Payload]) -> None:
     if state in DONE_IN.get(request, ()):
         raise AlreadyDone(f"plan {plan} {_REFUSALS[state][0]}")
     if state not in ACCEPTED_IN[request]:
+        if request is requests.ResolveRequested:
+            raise WrongState(f"plan {plan} is not stuck, so there is nothing to resolve")
         raise refusal(plan, state)
 
 

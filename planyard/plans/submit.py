@@ -76,6 +76,8 @@ def _accept(connection: Connection, yard: Yard, submission: Submission, fault: P
     match request:
         case requests.PlanCancelled():
             request = _cancelling(connection, plan, request)
+        case requests.ResolveRequested():
+            request = request.model_copy(update={"stuck_in": _hurry(connection, plan)[0]})
         case requests.CleanupRequested() if plan.cleanup != "retained":
             raise AlreadyDone(f"plan {plan.id} has no sandboxes that were kept")
         case requests.CheckpointRequested() if len(plan.checkpoints) >= settings.limits.checkpoints:
@@ -103,12 +105,17 @@ def _cancelling(connection: Connection, plan: Plan, request: requests.PlanCancel
             f"plan {plan.id} is {plan.state.replace('_', ' ')}, and past the point where it can be cancelled",
             hint=f"wait for it with `planyard wait {plan.id}`",
         )
-    # What the cancel overtakes must fail now, not after its back-off.
-    pending = (tables.requests.c.subject == plan.id, tables.requests.c.outcome.is_(None))
-    connection.execute(update(tables.requests).where(*pending).values(due_at=now()))
+    _hurry(connection, plan)
     return request.model_copy(
         update={"sandbox_refs": plan.sandboxes, "resources_pending_cleanup": list(plan.sandboxes)}
     )
+
+
+def _hurry(connection: Connection, plan: Plan) -> list[str]:
+    """Have the plan's pending requests taken up now, not after their back-off. Returns their types, oldest first."""
+    pending = (tables.requests.c.subject == plan.id, tables.requests.c.outcome.is_(None))
+    connection.execute(update(tables.requests).where(*pending).values(due_at=now()))
+    return list(connection.scalars(select(tables.requests.c.type).where(*pending).order_by(tables.requests.c.sequence)))
 
 
 def _reject(connection: Connection, submission: Submission, error: PlanyardError) -> int:

@@ -62,6 +62,10 @@ def _own_changes(connection: Connection, plan: Plan, payload: Payload, data: dic
             return {"sandboxes": data["sandboxes"]}
         case outcomes.CheckpointCreated(checkpoint=checkpoint) | outcomes.RolledBack(saved=checkpoint):
             _add_checkpoint(connection, plan, checkpoint)
+        case outcomes.PlanResolved(saved=saved):
+            if saved:
+                _add_checkpoint(connection, plan, saved)
+            return {"error": data["left"] or (plan.error and plan.error.model_dump())}
         case outcomes.PlanApplied():
             return {"applied": data["applied"], "cleanup": "pending"}
         case requests.PlanCancelled() | requests.CleanupRequested():

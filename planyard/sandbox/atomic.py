@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from planyard.errors import SourceMoved, Stuck
+from planyard.errors import Abandoned, PlanyardError, SourceMoved, Stuck
 from planyard.events.values import Applied, Error
 from planyard.sandbox import disk
 from planyard.sandbox.journal import Entry, Journal
@@ -69,13 +69,26 @@ class AtomicChange:
             # One undo may have needed the room that another has freed since.
             failed = {error.resource for error in errors}
             errors = try_each([sandbox for sandbox in self.sandboxes if sandbox.name in failed], undo)[1]
+        if errors and entry.giving_up:
+            raise self._abandon(entry, errors)
         if errors:
             raise Stuck(
                 f"it cannot finish ({refusal.message}), and cannot be undone ({errors[0].message})",
-                hint=errors[0].hint,
+                hint=f"{errors[0].hint or 'remove the cause'}; it is retried by itself. Failing that, see `planyard resolve --help`",
                 resource=errors[0].resource,
                 conflicts=errors[0].conflicts,
             )
+
+    def _abandon(self, entry: Entry, obstacles: list[PlanyardError]) -> Abandoned:
+        names = [str(obstacle.resource) for obstacle in obstacles]
+        left = [sandbox for sandbox in self.sandboxes if sandbox.name in names]
+        errors = try_each(left, lambda sandbox: self._change(sandbox, entry).abandon())[1]
+        said = "; ".join(dict.fromkeys(error.message for error in (*obstacles, *errors)))
+        return Abandoned(
+            f"it was given up, and {', '.join(map(repr, names))} may be partly changed ({said})",
+            hint="the other resources are as they were; look at that one and mend it by hand",
+            resource=names[0],
+        )
 
     def _ranks(self) -> list[list[Sandbox]]:
         ranks = sorted({sandbox.rank for sandbox in self.sandboxes})

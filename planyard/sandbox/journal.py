@@ -12,6 +12,8 @@ class Entry(Value):
     attempt: str
     applied: dict[str, Applied] = {}
     refusal: Error | None = None
+    # A person has asked that what cannot be undone be left as it is.
+    giving_up: bool = False
 
 
 class Journal(Protocol):

@@ -7,7 +7,7 @@ from itertools import pairwise
 from pathlib import Path
 
 from planyard import processes
-from planyard.errors import BadSource, BusinessRuleViolation, Cancelled, PlanyardError, Stuck
+from planyard.errors import Abandoned, BadSource, BusinessRuleViolation, Cancelled, PlanyardError, Stuck
 from planyard.events.values import Applied, Diff, Resource, SandboxRef
 from planyard.sandbox import disk, locks
 from planyard.sandbox.atomic import AtomicChange
@@ -47,10 +47,7 @@ class SandboxManager:
         """Copy every source as it is between applies. Returns warnings."""
         self.cleanup_all()
         with self._claimed(journal, self.sandboxes, shared=True):
-            self.site.sandboxes.mkdir(parents=True)
-            for sandbox in self.sandboxes:
-                (sandbox.records / "attempts").mkdir(parents=True)
-            disk.flush([self.site.records, self.site.folder, self.site.folder.parent])
+            self.site.make([sandbox.resource for sandbox in self.sandboxes])
             warnings = each(self.sandboxes, lambda sandbox: sandbox.create())
         return [f"{name!r}: {warning}" for name in warnings for warning in warnings[name]]
 
@@ -72,7 +69,7 @@ class SandboxManager:
         )
         try:
             change.run()
-        except (Stuck, Cancelled):
+        except (Stuck, Abandoned, Cancelled):
             raise
         except PlanyardError as error:
             raise PlanyardError.from_json(error.to_json() | {"code": BusinessRuleViolation.code}) from error
@@ -110,8 +107,11 @@ class SandboxManager:
     def stop_commands(self) -> None:
         processes.stop(self.site.home.commands(self.site.plan))
 
-    def cleanup_all(self) -> None:
+    def cleanup_all(self, *, was_open: bool = False) -> None:
         """Remove every trace of the plan from this host and from its sources."""
+        if was_open and not self.site.folder.exists() and not self._removal_marker.exists():
+            # Someone has deleted its folder, which takes nothing out of the sources.
+            self.site.make([sandbox.resource for sandbox in self.sandboxes])
         if self.site.folder.exists():
             self.stop_commands()
             # Empty, so that it can be made on a full disk. From here on, missing files are not the plan's work.

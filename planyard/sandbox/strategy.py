@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import ClassVar, Protocol
 
+from pydantic import TypeAdapter
+
 from planyard.errors import LimitExceeded, readable
 from planyard.events.values import Applied, Diff, Resource, SandboxRef
 from planyard.home import Home
@@ -12,6 +14,8 @@ from planyard.sandbox import disk, locks
 
 # The snapshot that an apply takes and carries over.
 FROZEN = "frozen"
+
+_RESOURCES = TypeAdapter(list[Resource])
 
 
 @dataclass(frozen=True)
@@ -21,6 +25,9 @@ class Site:
     home: Home
     plan: str
     disk_limit: int
+
+    # The file by which a plan's folder can be cleaned up even if its yard has forgotten it.
+    RESOURCES: ClassVar[str] = "resources.json"
 
     @property
     def folder(self) -> Path:
@@ -33,6 +40,16 @@ class Site:
     @property
     def records(self) -> Path:
         return self.folder / "records"
+
+    def resources(self) -> list[Resource]:
+        return _RESOURCES.validate_json((self.folder / self.RESOURCES).read_bytes())
+
+    def make(self, resources: list[Resource]) -> None:
+        self.sandboxes.mkdir(parents=True, exist_ok=True)
+        for resource in resources:
+            (self.records / resource.name / "attempts").mkdir(parents=True, exist_ok=True)
+        disk.write(self.folder / self.RESOURCES, _RESOURCES.dump_json(resources))
+        disk.flush([self.records, self.folder.parent])
 
     def database_file(self, resource: str) -> Path:
         return self.sandboxes / f"{resource}.sqlite"
@@ -60,6 +77,9 @@ class Change(Protocol):
     def commit(self) -> None: ...
 
     def undo(self) -> None: ...
+
+    def abandon(self) -> None:
+        """After an undo that failed: leave all as it is, but for planyard's own locks and temporary names."""
 
 
 class Sandbox(ABC):

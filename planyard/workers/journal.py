@@ -16,7 +16,7 @@ class SqlJournal:
 
     def read(self) -> Entry | None:
         entry = self._assignment.journal()
-        return None if entry is None else Entry.model_validate(entry)
+        return None if entry is None else Entry.model_validate(entry | {"giving_up": self._assignment.is_given_up()})
 
     def begin(self, entry: Entry, identities: Collection[str]) -> None:
         self._assignment.open_journal(entry.model_dump(mode="json"), identities)

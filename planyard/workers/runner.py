@@ -5,7 +5,7 @@ from contextlib import suppress
 import structlog
 
 from planyard import config
-from planyard.errors import BadConfig, CleanupIncomplete, PlanyardError, Stuck
+from planyard.errors import Abandoned, BadConfig, CleanupIncomplete, PlanyardError, Stuck
 from planyard.events import outcomes
 from planyard.events.values import Error
 from planyard.handlers.job import Job
@@ -74,7 +74,7 @@ def _handle(work: Assignment, handling: Handling, job: Job, fault: PlanyardError
             raise PlanyardError(f"{MOST_ATTEMPTS} attempts broke off", hint="the worker's log says why")  # noqa: TRY301
         work.finish(handling.handler(job, work.request))
     except (PlanyardError, OSError) as cause:
-        if work.journal():
+        if work.journal() and not isinstance(cause, Abandoned):
             raise  # the sources may be partly changed, so this is no outcome
         if handling.tidy:
             handling.tidy(job, work.request)

@@ -57,7 +57,9 @@ class Run:
         events = self.yard.events()
         self.violations += checker.violations(events, self.agents, self.sources, self.outsider)
         self.violations += checker.leftovers(self.yard.home)
-        eventually(lambda: (streamed := [event for _, event in self.yard.streamed()]) and streamed == events[-len(streamed) :])
+        eventually(
+            lambda: (streamed := [event for _, event in self.yard.streamed()]) and streamed == events[-len(streamed) :]
+        )
         slow = [seconds for seconds in self.saboteur.resumptions if seconds > LONGEST_RESUMPTION]
         self.violations += [f"a killed worker's work resumed after {seconds:.1f} s" for seconds in slow]
         return Counter(event["type"] for event in events)

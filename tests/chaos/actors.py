@@ -74,7 +74,12 @@ class Agent:
             put(name, place, self.id, "whole")
         if name := self.logs_in:
             log = sql(places[name], "SELECT content FROM marks WHERE name = 'log'")[0][0] if name == "db" else None
-            put(name, places[name], "log", (Path(places[name], "log").read_text() if log is None else log) + f"{self.id}\n")
+            put(
+                name,
+                places[name],
+                "log",
+                (Path(places[name], "log").read_text() if log is None else log) + f"{self.id}\n",
+            )
         if self.random.random() < 0.3:
             self._done(self._ask("checkpoints", name="good"))
             for name, place in places.items():
@@ -113,7 +118,9 @@ class Agent:
         twice = self.random.random()
         if twice < 0.2 and verb in _TYPES:
             with suppress(RedisError):
-                self.yard.redis.xadd(REQUESTS, {"event": json.dumps({"id": key, "type": _TYPES[verb], "subject": self.id})})
+                self.yard.redis.xadd(
+                    REQUESTS, {"event": json.dumps({"id": key, "type": _TYPES[verb], "subject": self.id})}
+                )
         receipt = self.yard.post(target, key, **data)
         if twice > 0.8:
             assert self.yard.post(target, key, **data)["request"] == receipt["request"]
@@ -136,4 +143,10 @@ class Outsider:
             self.written[resource][name] = str(count)
             if resource == "code":
                 # It fails while an apply holds the index; the file then stays uncommitted until a later try.
-                subprocess.run("git add outside-* && git commit -qm Outside", shell=True, cwd=self.sources.paths["code"], capture_output=True, check=False)  # noqa: S602
+                subprocess.run(
+                    "git add outside-* && git commit -qm Outside",
+                    shell=True,
+                    cwd=self.sources.paths["code"],
+                    capture_output=True,
+                    check=False,
+                )

@@ -36,7 +36,10 @@ def violations(events, agents, sources, outsider):
             if found.get(name) != expected.get(name)
         )
     yield from _in_git(sources.paths["code"], [agent.id for agent in landed if "code" in agent.resources])
-    yield from (f"db: {name} is left" for (name,) in sql(sources.paths["db"], "SELECT name FROM sqlite_master WHERE type = 'view'"))
+    yield from (
+        f"db: {name} is left"
+        for (name,) in sql(sources.paths["db"], "SELECT name FROM sqlite_master WHERE type = 'view'")
+    )
 
 
 def _in_git(repo, landed):
@@ -45,7 +48,9 @@ def _in_git(repo, landed):
 
     if trailers("Planyard-Plan") != Counter(landed) + trailers("Planyard-Undo"):
         yield "the branch does not have one commit for each applied plan"
-    if {name for name in git(repo, "ls-tree", "--name-only", "main").split() if name.startswith("plan-")} != set(landed):
+    if {name for name in git(repo, "ls-tree", "--name-only", "main").split() if name.startswith("plan-")} != set(
+        landed
+    ):
         yield "the branch does not have the files of just the applied plans"
     yield from (f"code: {line}" for line in git(repo, "status", "--porcelain").splitlines() if "outside-" not in line)
     yield from (f"{path} is left" for pattern in ("*planyard*", "*.lock") for path in (repo / ".git").rglob(pattern))

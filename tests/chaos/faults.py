@@ -71,7 +71,9 @@ class Saboteur:
 
     def _pending(self):
         """A plan's fencing number rises whenever a worker takes it up."""
-        return set(self._ask("SELECT subject, fence FROM requests JOIN plans p ON p.id = subject WHERE outcome IS NULL"))
+        return set(
+            self._ask("SELECT subject, fence FROM requests JOIN plans p ON p.id = subject WHERE outcome IS NULL")
+        )
 
     def _answered(self):
         return self._ask("SELECT max(outcome) FROM requests WHERE outcome > sequence")[0][0] or 0

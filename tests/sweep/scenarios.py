@@ -64,7 +64,9 @@ class Scenario:
         bodies = world.events()
         events = [json.loads(body) for body in bodies]
         asked = [event["id"] for event in events if "causationid" not in event or event["type"] == "PLAN_APPLIED"]
-        answered = [event["causationid"] for event in events if "causationid" in event and event["type"] not in _NOTICES]
+        answered = [
+            event["causationid"] for event in events if "causationid" in event and event["type"] not in _NOTICES
+        ]
         assert Counter(asked) == Counter(answered) == Counter(set(asked)), "not one outcome for each request"
         assert [fields[b"event"].decode() for _, fields in world.yard.broker.redis.xrange(EVENTS)] == bodies
 

@@ -1,6 +1,5 @@
 """Sources of every strategy and a yard without processes, which can be put back as they were for each case."""
 
-import os
 import shutil
 import sqlite3
 import subprocess
@@ -9,7 +8,7 @@ from contextlib import closing, suppress
 from pathlib import Path
 
 from redis import RedisError
-from sqlalchemy import select, update
+from sqlalchemy import select
 
 from planyard import urls
 from planyard.home import Home
@@ -29,7 +28,7 @@ DATABASES = ("db", "last")
 FILES = {"kept": "old\n", "edited": "old\n", "gone/file": "old\n"}
 ROWS = "CREATE TABLE t (id integer PRIMARY KEY, v text); INSERT INTO t VALUES (1, 'old'), (2, 'old')"
 
-_PARTS = ("sources", "yard/state", "yard/plans", "yard/bases", "yard/locks")
+PARTS = ("sources", "yard/state", "yard/plans", "yard/bases", "yard/locks")
 _ROUNDS = 12
 
 
@@ -184,10 +183,10 @@ class World:
         self._unmount()
         self.yard.database.engine.dispose()
         (new / "yard").mkdir(parents=True, exist_ok=True)
-        for part in _PARTS:
+        for part in PARTS:
             disk.remove(new / part)
         # Together, so that the hard links between plans and bases are kept.
-        subprocess.run(["cp", "-a", "--parents", *_PARTS, new], cwd=old, check=True)
+        subprocess.run(["cp", "-a", "--parents", *PARTS, new], cwd=old, check=True)
 
     def _unmount(self):
         mounts.unmount(self.sandbox("layer"))

@@ -73,6 +73,13 @@ class Writer:
             disk.flush([self._marker.parent])
         self._finish(side=0)
 
+    def abandon(self) -> None:
+        """Remove the temporary names. One that holds somebody's work becomes a name that they can see."""
+        for move, path, aside in self._moves:
+            if not _part_of(look(aside), move):
+                disk.rename_new(aside, b"%s.displaced-%s" % (path, os.fsencode(self._marker.parent.name)))
+        self._finish(side=0)
+
     def _phase(self) -> bytes | None:
         return self._marker.read_bytes() if self._marker.exists() else None
 

@@ -82,4 +82,4 @@ class Harvest:
 
     def _stage(self, git: Git, present: Delta) -> Staged:
         files = patched(self.files.start, present)
-        return stage(git, self.origin, files, difference(self.files.origin, files), self.patterns)
+        return stage(git, self.origin, files, difference(self.files.origin, files), self.patterns, present)

@@ -100,6 +100,16 @@ class Landing:
         Landing(self._target, folder, self._owner).commit_or_discard()
         self._unlock()
 
+    def abandon(self) -> None:
+        folder = self._folder / f"{self._owner}-undo"
+        try:
+            if (folder / "landing").exists():
+                Landing(self._target, folder, self._owner).abandon()
+            for writer in self._writers():
+                writer.abandon()
+        finally:
+            self._unlock()
+
     def commit_or_discard(self) -> None:
         """If the ref cannot be moved, forget what was prepared: next time the branch may be elsewhere."""
         try:

@@ -59,6 +59,19 @@ def examine(source: Path, common: str, branch: str | None, own_ref: str) -> Link
     return Link(common, branch, origin)
 
 
+def git_dir_of(common: Path, plan: str) -> Path:
+    return common / "worktrees" / f"planyard-{plan}"
+
+
+def find(source: Path, plan: str, root: Path) -> Link | None:
+    """Enough to clean up by, if the plan's records were deleted while the repository still has its worktree."""
+    with suppress(BadSource, FileNotFoundError):
+        common = common_dir(source)
+        if (git_dir_of(Path(common), plan) / "gitdir").read_text(encoding="utf-8").strip() == str(root / ".git"):
+            return Link(common, branch="", origin="")
+    return None
+
+
 def add(repository: Repository, git_dir: Path, root: Path, own_ref: str) -> None:
     draft = _draft(repository, git_dir)
     draft.mkdir()

@@ -41,6 +41,7 @@ class Git:
 
     folder: Path
     variables: dict[str, str] = field(default_factory=dict)
+    holds_locks: bool = True
 
     def using(self, **variables: Path | str) -> "Git":
         return Git(self.folder, self.variables | {name: str(value) for name, value in variables.items()})
@@ -70,7 +71,7 @@ class Git:
             as_process=True,
             istream=subprocess.PIPE if isinstance(stdin, bytes) else stdin,
             env={"GIT_TERMINAL_PROMPT": "0", "GIT_OPTIONAL_LOCKS": "0", **self.variables},
-            pass_fds=locks.inheritable(),
+            pass_fds=locks.inheritable() if self.holds_locks else (),
         )
         process: subprocess.Popen[bytes] = running.proc
         out, err = process.communicate(stdin if isinstance(stdin, bytes) else None)

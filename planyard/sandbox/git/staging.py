@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from planyard.errors import Unsupported, readable
 from planyard.sandbox.files.patterns import Patterns
 from planyard.sandbox.files.tree import Tree, ancestors, is_folder, is_leaf, parent
+from planyard.sandbox.git import submodules
 from planyard.sandbox.git.index import Blob, Index, changes, is_submodule, set_entries
 from planyard.sandbox.git.runner import Git, joined, split
 
@@ -18,8 +19,13 @@ class Staged:
     left_out: set[bytes]
 
 
-def stage(git: Git, origin: str, files: Tree, changed: Collection[bytes], patterns: Patterns) -> Staged:
-    """`git` works on a scratch copy of the index; `changed` are the paths in `files` that differ from the checkout."""
+def stage(
+    git: Git, origin: str, files: Tree, changed: Collection[bytes], patterns: Patterns, by_plan: Collection[bytes]
+) -> Staged:
+    """`git` works on a scratch copy of the index.
+
+    `changed` are the paths in `files` that differ from the checkout, and `by_plan` those that differ from the start.
+    """
     index = Index(git)
     if index.unmerged:
         raise Unsupported(
@@ -27,7 +33,7 @@ def stage(git: Git, origin: str, files: Tree, changed: Collection[bytes], patter
             hint="settle it in the sandbox and `git add` it, or abort the merge",
         )
     staged = changes(git, "diff-index", "--cached", origin)
-    submodules = {path for path, blob in index.entries.items() if is_submodule(blob)}
+    links = {path for path, blob in index.entries.items() if is_submodule(blob)}
     entries: dict[bytes, Blob | None] = {}
     present, left_out = [], set()
     for path in {*changed, *staged} - {b"", b".git"}:
@@ -35,15 +41,20 @@ def stage(git: Git, origin: str, files: Tree, changed: Collection[bytes], patter
         if patterns.withholds(path) or (at_origin is None and patterns.included(path)):
             entries |= {path: at_origin} if path in staged else {}
             left_out.add(path)
-        elif path in submodules and not is_submodule(at_origin):
+        elif path in links and not is_submodule(at_origin):
             raise _nested(path)
-        elif submodules and not submodules.isdisjoint(ancestors(path)):
+        elif links and not links.isdisjoint(ancestors(path)):
             left_out.add(path)
         elif is_leaf(files.get(path)):
             present.append(path)
-        elif path in index.entries and path not in index.sparse and not (path in submodules and path in files):
+        elif path in index.entries and path not in index.sparse and not (path in links and path in files):
             entries[path] = None
 
+    for link in links & {above for path in by_plan if links for above in ancestors(path)} - entries.keys():
+        if is_folder(files.get(link)):
+            entries[link] = submodules.position(git.folder, link, index.entries[link])
+            # What is left is the submodule's own business, or ignored in it.
+            left_out -= {path for path in left_out if path.startswith(link + b"/.git")}
     ignored = _ignored(git, [path for path in present if path not in index.entries])
     added = [path for path in present if path not in ignored]
     for path in added:

@@ -115,3 +115,7 @@ class Restoration:
         now = self.worktree.read({})
         known = {commit for state in (self.present, self.target) for commit in (state.head, state.branch)}
         return not {now.head, now.branch} <= known | {None}
+
+    def abandon(self) -> None:
+        for writer in self.writers:
+            writer.abandon()

@@ -14,7 +14,7 @@ from planyard.sandbox.files.copying import copy
 from planyard.sandbox.files.sandbox import FileSandbox, restoring
 from planyard.sandbox.files.snapshots import Snapshots
 from planyard.sandbox.files.tree import Delta, ancestors, is_folder, kind_of_change, parent, patched
-from planyard.sandbox.git import linking, merging
+from planyard.sandbox.git import lfs, linking, merging, submodules
 from planyard.sandbox.git.harvest import Harvest
 from planyard.sandbox.git.index import changes
 from planyard.sandbox.git.landing import Landing, Target
@@ -37,6 +37,7 @@ class GitSandbox(FileSandbox):
 
     def create(self) -> list[str]:
         link = linking.examine(self._source, self.identity, self.resource.branch, self._own_ref)
+        lfs.require(Git(self._source), link.origin)
         disk.save(self._link_file, link)
         worktree = self._worktree
         refs = {self._own_ref: (link.origin, "0" * len(link.origin)), self._pin("origin"): (link.origin, None)}
@@ -45,13 +46,14 @@ class GitSandbox(FileSandbox):
         worktree.git(
             "-c", "core.sparseCheckout=false", "-c", "checkout.workers=0", "read-tree", "--reset", "-u", "HEAD"
         )
+        warnings = submodules.fill(worktree.git, self._source, worktree.repository.common)
         self.files.mark_origin(self.shelf)
         self._include()
         self.link_databases()
         for path in self.resource.databases:
             # Or `git checkout` would put a tracked database back in its link's place.
             worktree.git.attempt("update-index", "--skip-worktree", "--", path, allowed=(0, 128))
-        return self._warnings()
+        return self._warnings() + warnings
 
     def mark_start(self) -> None:
         super().mark_start()
@@ -133,6 +135,8 @@ class GitSandbox(FileSandbox):
         return Landing(self._target, attempt)
 
     def clean_up(self) -> None:
+        if not self._link_file.exists() and (link := linking.find(self._source, self.site.plan, self.path)):
+            disk.save(self._link_file, link)
         if not self._link_file.exists() or not (Path(self._link.common) / "HEAD").exists():
             return
         repository = self._worktree.repository
@@ -166,7 +170,7 @@ class GitSandbox(FileSandbox):
     @cached_property
     def _worktree(self) -> Worktree:
         repository = Repository(Path(self._link.common), self.records / "refs-in-flight")
-        git_dir = repository.common / "worktrees" / f"planyard-{self.site.plan}"
+        git_dir = linking.git_dir_of(repository.common, self.site.plan)
         # Named outright, as the agent can change or delete the sandbox's .git file.
         git = Git(self.path, {"GIT_DIR": str(git_dir), "GIT_WORK_TREE": str(self.path)})
         return Worktree(repository, git, git_dir, self._own_ref)

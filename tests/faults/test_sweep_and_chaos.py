@@ -1,0 +1,35 @@
+"""Short runs of the two long commands."""
+
+import json
+import subprocess
+import sys
+
+import pytest
+
+from tests.support.yards import ROOT
+
+
+def run(module, *words):
+    done = subprocess.run([sys.executable, "-m", module, *words], cwd=ROOT, capture_output=True, text=True, check=False)
+    return done.returncode, done.stdout, done.stderr
+
+
+def test_a_sample_of_the_sweep_finds_no_violation():
+    status, out, violations = run("tests.sweep", "--every=89", "--jobs=1")
+    results = [json.loads(line) for line in out.splitlines()]
+    assert (status, violations) == (0, "")
+    assert [each["scenario"] for each in results] == ["open", "checkpoint", "rollback", "apply", "undo", "cancel"]
+    assert all(each["cases"] >= 5 for each in results)
+
+
+@pytest.mark.parametrize(("without", "mode"), [("journal", "kill"), ("undo", "once")])
+def test_the_sweep_fails_when_a_safeguard_is_taken_out(without, mode):
+    status, out, _ = run("tests.sweep", "apply", f"--without={without}", f"--modes={mode}", "--every=59", "--jobs=1")
+    assert (status, json.loads(out)["violations"] > 0) == (1, True)
+
+
+def test_a_short_chaos_run_finds_no_violation():
+    status, out, violations = run("tests.chaos", "--seed=1", "--plans=24", "--faults=5")
+    assert status == 0, violations
+    figures = json.loads(out)
+    assert (sum(figures["faults"].values()), figures["events"]["PLAN_APPLIED"] > 5) == (5, True)
