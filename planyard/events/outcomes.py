@@ -88,7 +88,7 @@ class PlanRetained(Payload):
 
 
 class PlanResolved(Payload):
-    """The plan is no longer stuck. `left` says what could not be undone; `saved` has the work from before a rollback."""
+    """No longer stuck. `left` says what could not be undone; `saved` has the work from before a rollback."""
 
     event_type = "PLAN_RESOLVED"
 

@@ -74,7 +74,7 @@ class AtomicChange:
         if errors:
             raise Stuck(
                 f"it cannot finish ({refusal.message}), and cannot be undone ({errors[0].message})",
-                hint=f"{errors[0].hint or 'remove the cause'}; it is retried by itself. Failing that, see `planyard resolve --help`",
+                hint=f"{errors[0].hint or 'remove the cause'} (it is retried by itself), or use `planyard resolve`",
                 resource=errors[0].resource,
                 conflicts=errors[0].conflicts,
             )

@@ -77,6 +77,9 @@ class SandboxManager:
     def commit_all(self, journal: Journal, message: str) -> dict[str, Applied]:
         """Carry the plan's changes to every source, or to none."""
         with self._claimed(journal, self._applicable, shared=False) as identities:
+            if not journal.read():
+                # What an abandoned apply could not remove would make this one look done.
+                self.settle_all()
             change = AtomicChange(
                 self._applicable,
                 journal,
@@ -116,11 +119,13 @@ class SandboxManager:
             self.stop_commands()
             # Empty, so that it can be made on a full disk. From here on, missing files are not the plan's work.
             self._removal_marker.touch()
+            disk.flush([self.site.home.plans])
             each(self.sandboxes, lambda sandbox: sandbox.clean_up())
             disk.remove(self.site.sandboxes)
             disk.remove(self.site.folder)
-            disk.flush([self.site.folder.parent])
+            disk.flush([self.site.home.plans])
         self._removal_marker.unlink(missing_ok=True)
+        disk.flush([self.site.home.plans])
 
     @property
     def _removal_marker(self) -> Path:

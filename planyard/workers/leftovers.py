@@ -20,7 +20,8 @@ from planyard.workers.locks import holding
 
 def collect(yard: Yard, *, dry_run: bool, scheduled: bool) -> dict[str, list[dict[str, Any]]]:
     settings = config.load(yard.home)
-    removed, failed = [], []
+    removed: list[dict[str, Any]] = []
+    failed = []
     # If the state database is lost, every open plan is an orphan; unasked, their work gets the usual time.
     grace = settings.sandbox.retention.total_seconds() if scheduled else 0
     for plan in _orphans(yard, grace):

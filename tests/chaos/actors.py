@@ -3,7 +3,6 @@
 import json
 import random
 import sqlite3
-import subprocess
 from contextlib import closing, suppress
 from pathlib import Path
 
@@ -11,7 +10,7 @@ from redis import RedisError
 
 from planyard.client.transport import Refused
 from planyard.events.streams import REQUESTS
-from tests.support.repos import make_repo
+from tests.support.repos import git, make_repo
 from tests.support.trees import write
 
 FILE_RESOURCES = ("code", "folder", "layer")
@@ -143,10 +142,5 @@ class Outsider:
             self.written[resource][name] = str(count)
             if resource == "code":
                 # It fails while an apply holds the index; the file then stays uncommitted until a later try.
-                subprocess.run(
-                    "git add outside-* && git commit -qm Outside",
-                    shell=True,
-                    cwd=self.sources.paths["code"],
-                    capture_output=True,
-                    check=False,
-                )
+                git(self.sources.paths["code"], "add", "outside-*", check=False)
+                git(self.sources.paths["code"], "commit", "-qm", "Outside", check=False)

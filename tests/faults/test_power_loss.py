@@ -3,6 +3,7 @@
 import itertools
 import os
 import tempfile
+import traceback
 from concurrent.futures import ThreadPoolExecutor
 from unittest import mock
 
@@ -52,7 +53,7 @@ def violations(world, name, *, also_every=0, meanwhile=lambda: None):
             world.do(scenario.request, scenario.data, REQUEST)
             scenario.check()
         except AssertionError as error:
-            found.append(f"{image.name}: {error!r}"[:300])
+            found.append(f"{image.name}: {traceback.extract_tb(error.__traceback__)[-1].line}: {error!r}"[:600])
     return found
 
 
@@ -79,7 +80,8 @@ def _run_with_cuts(scenario, also_every, meanwhile):
 
 @pytest.mark.parametrize("name", SCENARIOS)
 def test_a_power_cut_after_any_state_write_or_between_them_breaks_no_promise(world, name):
-    assert violations(world, name, also_every=int(os.environ.get("CUT_EVERY", "9"))) == []
+    found = violations(world, name, also_every=int(os.environ.get("CUT_EVERY", "9")))
+    assert not found, "\n".join(found)
 
 
 def test_the_agents_own_commits_are_flushed_before_they_land(world):

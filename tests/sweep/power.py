@@ -12,7 +12,7 @@ from pathlib import Path
 
 from planyard.sandbox import disk
 
-_SQLITES_OWN = ("state/planyard.db", "sources/db.db", "sources/last.db")
+_SQLITES_OWN = ("state/planyard.db", "sources/db.db", "sources/last.db", ".sqlite")
 
 
 class ForgetfulDisk:
@@ -42,8 +42,11 @@ class ForgetfulDisk:
             (image / root.relative_to(top)).parent.mkdir(parents=True, exist_ok=True)
             self._write(root.lstat(), None, image / root.relative_to(top))
         for root in self.roots:
-            for file in root.glob("*"):
-                if str(file).removesuffix("-wal").endswith(_SQLITES_OWN):
+            for file in root.rglob("*"):
+                if (
+                    str(file).removesuffix("-wal").endswith(_SQLITES_OWN)
+                    and (image / file.parent.relative_to(top)).exists()
+                ):
                     # Not by this process, whose locks on the file would go with the descriptor.
                     os.waitpid(os.posix_spawnp("cp", ["cp", file, image / file.relative_to(top)], os.environ), 0)
 

@@ -52,13 +52,13 @@ class Scenario:
     def check(self):
         world = self.world
         self.check_outcome(self.outcome())
-        assert not world.strays()
+        assert not (left := world.strays()), left
         self.go_on()
         if world.plan().state == "open":
             world.do(CANCEL)
         if world.plan().cleanup == "retained":
             world.do("PLAN_CLEANUP_REQUESTED")
-        assert not world.strays() + world.remains()
+        assert not (left := world.strays() + world.remains()), left
         git(world.paths["code"], "fsck", "--connectivity-only", "--no-dangling")
 
         bodies = world.events()
@@ -177,7 +177,7 @@ class Cancel(Scenario):
     def check_outcome(self, outcome):
         super().check_outcome(outcome)
         assert (outcome, self.world.plan().state) == ("PLAN_CLEANED_UP", "cancelled")
-        assert not self.world.remains()
+        assert not (left := self.world.remains()), left
 
 
 SCENARIOS = {kind.__name__.lower(): kind for kind in (Open, Checkpoint, Rollback, Apply, Undo, Cancel)}

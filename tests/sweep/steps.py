@@ -13,6 +13,7 @@ import sqlite3
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from pathlib import Path
 
 import psycopg
 import redis
@@ -93,7 +94,7 @@ class Steps:
 
 
 def _file_step(call, path, *_):
-    return f"{call} {os.fsdecode(os.readlink(f'/proc/self/fd/{path}') if isinstance(path, int) else path)}"
+    return f"{call} {os.fsdecode(Path(f'/proc/self/fd/{path}').readlink() if isinstance(path, int) else path)}"
 
 
 def _opening(path, mode):
@@ -103,7 +104,7 @@ def _opening(path, mode):
 def _command(words):
     words = [os.fsdecode(word) for word in words]
     plain = [word for word in words[1:] if re.fullmatch(r"[a-z][a-z-]+", word)]
-    return " ".join(["run", os.path.basename(words[0]), *plain[:1]])
+    return " ".join(["run", Path(words[0]).name, *plain[:1]])
 
 
 def _statement(engine, _connection, statement, *_):

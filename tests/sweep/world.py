@@ -119,7 +119,7 @@ class World:
 
     def do(self, kind, data=None, request=None):
         self.send(kind, data, request)
-        assert self.work(), f"{kind} never ends"
+        assert self.work(), f"{kind} never ends: {self.plan().error}"
 
     def edit(self, text):
         for name in self.paths:

@@ -38,6 +38,11 @@ class DatabaseSandbox(Sandbox):
     def marker(self) -> str:
         return MARKER + self.token
 
+    @property
+    def committing(self) -> Path:
+        """Written before a merge commits. Without it the source has no marker, and need not be asked."""
+        return self.records / "committing"
+
     def prepare_restore(self, attempt: Path, present: str, target: str | None) -> None:
         self.snapshot(present)
         disk.save(attempt / "snapshots", (present, target or START))
@@ -49,9 +54,9 @@ class DatabaseSandbox(Sandbox):
         return _Merge(self, attempt)
 
     def settle(self) -> None:
-        for flag in self.records.glob("attempts/*/committing"):
+        if self.committing.exists():
             self.drop_marker()
-            flag.unlink()
+            self.committing.unlink()
 
     @abstractmethod
     def load(self, name: str, point_of_no_return: Callable[[], None]) -> None:
@@ -78,15 +83,17 @@ class _Merge:
         if (self.attempt / "nothing").exists():
             return
         try:
-            self.sandbox.merge(self.attempt, lambda: disk.write(self.attempt / "committing", b""))
+            self.sandbox.merge(self.attempt, lambda: disk.write(self.sandbox.committing, b""))
         except Outdated as error:
             raise SourceMoved("its rows keep changing", hint="apply again when the database is quieter") from error
 
     def undo(self) -> None:
-        # Without the flag nothing can have committed, so a source that is locked or away need not be asked.
-        if (self.attempt / "committing").exists():
+        if self.sandbox.committing.exists():
             self.sandbox.unmerge(self.attempt)
-            (self.attempt / "committing").unlink()
+            self.sandbox.committing.unlink()
+
+    def abandon(self) -> None:
+        self.sandbox.settle()
 
 
 @dataclass(frozen=True)
@@ -103,3 +110,6 @@ class _Restoration:
         if (self.attempt / "restoring").exists():
             self.load(self.present, lambda: None)
             (self.attempt / "restoring").unlink()
+
+    def abandon(self) -> None:
+        """It holds no lock and no temporary name."""

@@ -172,7 +172,7 @@ class Landing:
         loose = [
             path for name in self._intent.objects if (path := self._repository.objects / name[:2] / name[2:]).exists()
         ]
-        disk.flush({*loose, *(path.parent for path in loose), self._repository.objects})
+        disk.flush([*loose, *{path.parent for path in loose}, self._repository.objects])
 
     def _draft_indexes(self) -> None:
         for checkout, _ in self._intent.checkouts:

@@ -53,7 +53,7 @@ class Repository:
     def flush_refs(self, *refs: str) -> None:
         """Git flushes a ref's file, but not the folders that name it."""
         folders = {self.common / folder for ref in (*refs, "reftable/") for folder in (Path(ref), *Path(ref).parents)}
-        for folder in folders:
+        for folder in sorted(folders, reverse=True):
             with suppress(FileNotFoundError, NotADirectoryError):
                 disk.flush([folder])
 

@@ -50,26 +50,30 @@ def stage(
         elif path in index.entries and path not in index.sparse and not (path in links and path in files):
             entries[path] = None
 
-    for link in links & {above for path in by_plan if links for above in ancestors(path)} - entries.keys():
-        if is_folder(files.get(link)):
-            entries[link] = submodules.position(git.folder, link, index.entries[link])
-            # What is left is the submodule's own business, or ignored in it.
-            left_out -= {path for path in left_out if path.startswith(link + b"/.git")}
+    entered = links and links & {above for path in by_plan for above in ancestors(path)} - entries.keys()
+    for link in [link for link in entered if is_folder(files.get(link))]:
+        entries[link] = submodules.position(git.folder, link, index.entries[link])
+        # The rest of what changed in it is either in that commit or ignored there.
+        left_out = {path for path in left_out if link not in ancestors(path)} | submodules.ignored(git.folder, link)
     ignored = _ignored(git, [path for path in present if path not in index.entries])
-    added = [path for path in present if path not in ignored]
+    _add(git, [path for path in present if path not in ignored], index, entries, len(origin))
+    return Staged(git.text("write-tree"), left_out | ignored | _empty_folders(files, changed))
+
+
+def _add(git: Git, added: list[bytes], index: Index, entries: dict[bytes, Blob | None], id_length: int) -> None:
+    """Set `entries` in the index, and read the files `added` into it."""
     for path in added:
         if b"/.git/" in b"/%s/" % path:
             raise _nested((b"/%s/" % path).partition(b"/.git/")[0][1:] or b".")
     # Set afresh, so that git reads each file whatever its cached stat or its flags say.
     entries |= {path: index.entries[path] for path in added if path in index.entries}
-    set_entries(git, entries, len(origin))
+    set_entries(git, entries, id_length)
     if added:
         said = git.attempt(
             "update-index", "--add", "--replace", "-z", "--stdin", stdin=joined(added), allowed=(0,)
         ).stderr
         if refused := said.partition(b"Ignoring path ")[2]:
             raise Unsupported(f"git cannot store the name {readable(refused.splitlines()[0])}", hint="rename it")
-    return Staged(git.text("write-tree"), left_out | ignored | _empty_folders(files, changed))
 
 
 def _ignored(git: Git, paths: list[bytes]) -> set[bytes]:

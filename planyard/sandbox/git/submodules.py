@@ -40,7 +40,7 @@ def fill(git: Git, source: Path, common: Path) -> list[str]:
 def position(root: Path, path: bytes, recorded: Blob) -> Blob:
     """The commit to record for a submodule in which something has changed. Refuses work that would be lost."""
     folder = root / os.fsdecode(path)
-    inside = Git(folder, {"GIT_DIR": str(folder / ".git"), "GIT_WORK_TREE": str(folder)})
+    inside = _inside(folder)
     if not (folder / ".git").exists():
         if not any(folder.iterdir()):
             return recorded
@@ -59,6 +59,19 @@ def position(root: Path, path: bytes, recorded: Blob) -> Blob:
         f"{readable(path)}/{readable(changed)} was changed inside a submodule, which an apply cannot carry",
         hint="commit and push it there, or make the change in a plan on the submodule's own repository",
     )
+
+
+def ignored(root: Path, path: bytes) -> set[bytes]:
+    """The files in a submodule that it ignores."""
+    folder = root / os.fsdecode(path)
+    if not (folder / ".git").exists():
+        return set()
+    return {path + b"/" + name for name in split(_inside(folder)("ls-files", "-z", "--others"))}
+
+
+def _inside(folder: Path) -> Git:
+    # Named outright, or git could find the repository around it.
+    return Git(folder, {"GIT_DIR": str(folder / ".git"), "GIT_WORK_TREE": str(folder)})
 
 
 def _holding(git_dir: Path, commit: str) -> Path | None:

@@ -146,6 +146,7 @@ class GitSandbox(FileSandbox):
         repository.set_refs(dict.fromkeys(refs, (None, None)), "planyard: clean up")
         for folder in (self._pin(""), "refs/planyard", "refs/heads/planyard", "logs/refs/heads/planyard"):
             disk.remove_if_empty(repository.common / folder)
+        repository.flush_refs(self._pin(""), self._own_ref, f"logs/{self._own_ref}", "worktrees")
         self._link_file.unlink()
 
     @property
