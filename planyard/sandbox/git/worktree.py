@@ -144,6 +144,7 @@ class GitSandbox(FileSandbox):
         linking.remove(repository, self._worktree.git_dir)
         refs = repository.refs_under(self._own_ref, self._pin(""))
         repository.set_refs(dict.fromkeys(refs, (None, None)), "planyard: clean up")
+        disk.remove(repository.common / "logs" / self._own_ref)  # which a power cut can part from its ref
         for folder in (self._pin(""), "refs/planyard", "refs/heads/planyard", "logs/refs/heads/planyard"):
             disk.remove_if_empty(repository.common / folder)
         repository.flush_refs(self._pin(""), self._own_ref, f"logs/{self._own_ref}", "worktrees")
