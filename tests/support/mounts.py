@@ -1,18 +1,16 @@
 """The overlays that tests have mounted, and the program that an ordinary user needs for them."""
 
-import asyncio
-import fcntl
 import os
 import re
 import shutil
 import sys
-import tempfile
 from pathlib import Path
 
 import psutil
 import pytest
 from platformdirs import user_cache_path
 
+from planyard.local import conda
 from planyard.sandbox.overlay import mounts
 from tests.support.yards import eventually
 
@@ -64,28 +62,13 @@ def need_fuse():
         pytest.fail(f"overlay tests need fuse-overlayfs and the system's fusermount3; {advice}")
     if shutil.which("fuse-overlayfs"):
         return
-    _PREFIX.parent.mkdir(parents=True, exist_ok=True)
-    with _PREFIX.with_suffix(".lock").open("ab") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        try:
-            if not shutil.which("fuse-overlayfs"):
-                _install()
-        except Exception as cause:  # noqa: BLE001
-            pytest.fail(f"overlay tests need fuse-overlayfs, and conda-forge's could not be had ({cause}); {advice}")
+    try:
+        conda.install("fuse-overlayfs", _PREFIX, program="fuse-overlayfs", finishing=_expose)
+    except Exception as cause:  # noqa: BLE001
+        pytest.fail(f"overlay tests need fuse-overlayfs, and conda-forge's could not be had ({cause}); {advice}")
 
 
-def _install():
-    import rattler
-
-    async def fetch(downloads):
-        gateway, machine = rattler.Gateway(cache_dir=downloads / "index"), rattler.VirtualPackage.detect()
-        records = await rattler.solve(["conda-forge"], ["fuse-overlayfs"], gateway=gateway, virtual_packages=machine)
-        await rattler.install(records, _PREFIX, cache_dir=downloads / "packages", show_progress=False)
-
-    if _PREFIX.exists():
-        shutil.rmtree(_PREFIX)
-    with tempfile.TemporaryDirectory(dir=_PREFIX.parent) as downloads:
-        asyncio.run(fetch(Path(downloads)))
+def _expose():
     # libfuse tries its own before the one on the PATH.
     for program in _PREFIX.glob("*bin/fusermount3"):
         program.unlink()

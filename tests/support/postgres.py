@@ -1,7 +1,5 @@
 """A throwaway PostgreSQL server with default settings, and an ordinary role that owns its databases."""
 
-import asyncio
-import fcntl
 import itertools
 import os
 import pwd
@@ -16,6 +14,7 @@ import pytest
 from platformdirs import user_cache_path
 
 from planyard import urls
+from planyard.local import conda
 from tests.support.plans import Plan, resource
 
 OWNER, PASSWORD = "keeper", "open-sesame"
@@ -33,28 +32,9 @@ def find_tools():
 
 
 def _installed():
-    import rattler
-
-    async def fetch(downloads):
-        records = await rattler.solve(
-            ["conda-forge"],
-            ["postgresql"],
-            gateway=rattler.Gateway(cache_dir=downloads / "index"),
-            virtual_packages=rattler.VirtualPackage.detect(),
-        )
-        await rattler.install(records, prefix, cache_dir=downloads / "packages", show_progress=False)
-
     # The server cannot run as root, and no other user can reach root's own cache.
     prefix = (Path("/var/cache/planyard") if os.geteuid() == 0 else user_cache_path("planyard")) / "postgresql"
-    prefix.parent.mkdir(parents=True, exist_ok=True)
-    with prefix.with_suffix(".lock").open("ab") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        if not (prefix / "complete").exists():
-            shutil.rmtree(prefix, ignore_errors=True)
-            with tempfile.TemporaryDirectory(dir=prefix.parent) as downloads:
-                asyncio.run(fetch(Path(downloads)))
-            (prefix / "complete").touch()
-    return prefix / "bin"
+    return conda.install("postgresql", prefix, program="initdb").parent
 
 
 def sql(url, script):
