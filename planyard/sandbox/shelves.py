@@ -3,12 +3,15 @@
 A plan holds a hard link to each file that it uses, and to the token of each tree; so one with a single link is unused.
 """
 
+import errno
 import math
+import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from planyard.sandbox import disk, locks
+from planyard.sandbox.files.scan import walk
 
 TREE, TOKEN = ".tree", ".token"
 
@@ -40,13 +43,25 @@ def clear_unused(bases: Path, *, dry_run: bool) -> dict[str, int]:
         shelf = lock.with_suffix("")
         with suppress(locks.Busy), locks.hold(lock, inherit=False):
             if unused := _unused(shelf):
-                freed[shelf.name] = sum(file.lstat().st_size for path in unused for file in (path, *path.rglob("*")))
+                freed[shelf.name] = sum(map(_size, unused))
             if not dry_run:
                 clear(unused)
                 disk.remove_if_empty(shelf)
                 if not shelf.exists():
                     lock.unlink()
     return freed
+
+
+def _size(path: Path) -> int:
+    """Only for the report: a tree that cannot be measured to its end must still be removed."""
+    size = 0
+    try:
+        for _, found in walk(os.fsencode(path)):
+            size += found.st_size
+    except OSError as error:
+        if error.errno not in {errno.ENAMETOOLONG, errno.EACCES}:
+            raise
+    return size
 
 
 def _unused(shelf: Path) -> list[Path]:

@@ -129,12 +129,13 @@ def test_ignored_files_and_empty_folders_are_listed_and_forced_ones_land(repo, p
     assert (applied.left_out, texts(repo).keys()) == (listed, {"a", "b", ".gitignore", "forced.log"})
 
 
-def test_a_file_written_into_a_submodules_folder_is_listed(repo, opened):
+def test_a_file_written_into_a_submodules_empty_folder_is_refused_by_name(repo, opened):
     git(repo, "update-index", "--add", "--cacheinfo", f"160000,{'1' * 40},lib")
     git(repo, "commit", "-m", "Link")
     plan = opened(repo)
     write(plan.path, {"lib/x": "1"})
-    assert plan.apply().left_out == ["lib/x"]
+    with pytest.raises(Unsupported, match="lib/x was changed inside a submodule"):
+        plan.apply()
 
 
 @pytest.mark.parametrize("flag", ["--assume-unchanged", "--skip-worktree"])

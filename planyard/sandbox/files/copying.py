@@ -6,7 +6,7 @@ import stat
 
 from planyard.sandbox import disk
 from planyard.sandbox.files.scan import Skip, walk
-from planyard.sandbox.files.tree import join
+from planyard.sandbox.files.tree import ancestors, join
 
 
 def copy(source: bytes, target: bytes, skip: Skip | None = None, below: bytes = b"") -> None:
@@ -38,6 +38,13 @@ def copy(source: bytes, target: bytes, skip: Skip | None = None, below: bytes = 
             disk.remove(new)
     for new, found in reversed(folders):
         _match(new, found)
+
+
+def make_folders_above(root: bytes, path: bytes) -> None:
+    """`os.makedirs` recurses, and so fails on a deep path."""
+    for above in reversed(list(ancestors(path))):
+        if not os.path.isdir(join(root, above)):
+            os.mkdir(join(root, above))
 
 
 def _match(path: bytes, original: os.stat_result) -> None:

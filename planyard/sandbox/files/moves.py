@@ -7,7 +7,7 @@ from collections.abc import Mapping
 import msgspec
 
 from planyard.sandbox.files.scan import Digester, digest_of, node_of
-from planyard.sandbox.files.tree import Delta, Node, Tree, ancestors, is_folder, is_special, join, parent
+from planyard.sandbox.files.tree import Delta, Node, Tree, folders_above, is_folder, is_special, join, parent
 
 
 class Move(msgspec.Struct, array_like=True):
@@ -34,7 +34,7 @@ class Survey:
         self.found: Tree = {}
         # What nobody asked to remove from folders that are to go, with its modes.
         self.strangers: dict[bytes, int] = {}
-        folders = {above for path in wanted for above in ancestors(path)}
+        folders = folders_above(wanted)
         for path in sorted({b"", *wanted, *folders}):
             if path and not is_folder(self.found.get(parent(path))):
                 continue
@@ -61,7 +61,7 @@ class Survey:
 
     def rewrite(self, wanted: Mapping[bytes, Node | None]) -> tuple[Rewrite, list[bytes]]:
         """Also returns the wanted paths that something is in the way of. A folder with strangers in it stays."""
-        occupied = {above for path in self.strangers for above in ancestors(path)}
+        occupied = folders_above(self.strangers)
         result: Delta = {**self.found, **wanted}
         blocked = []
         for path in occupied:

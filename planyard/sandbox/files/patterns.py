@@ -2,12 +2,13 @@
 
 import glob
 import os
+import stat
 from collections.abc import Iterable, Sequence
 
 from pathspec import GitIgnoreSpec
 
-from planyard.sandbox.files.scan import Skip
-from planyard.sandbox.files.tree import ancestors
+from planyard.sandbox.files.scan import Skip, walk
+from planyard.sandbox.files.tree import ancestors, join
 
 
 class Patterns:
@@ -35,6 +36,8 @@ class Patterns:
 
     def withholds(self, path: bytes) -> bool:
         """Whether a walk would miss this file: as in git, `!` brings nothing back from an excluded folder."""
+        if not self._has_patterns:
+            return path in self._databases
         return self.excluded(path) or any(self.excluded(above, is_folder=True) for above in ancestors(path))
 
     def included(self, path: bytes) -> bool:
@@ -45,7 +48,25 @@ class Patterns:
         return [
             path
             for pattern in self._globs
-            for path in glob.glob(os.fsencode(pattern), root_dir=source, recursive=True, include_hidden=True)
+            for path in _matches(source, os.fsencode(pattern))
             if path not in self._databases
             and not any(os.path.islink(os.path.join(source, above)) for above in ancestors(path))
         ]
+
+
+def _matches(root: bytes, pattern: bytes) -> list[bytes]:
+    """As a recursive `glob`, whose own `**` fails on a deep tree."""
+    found = [b""]
+    parts = pattern.split(b"/")
+    for number, part in enumerate(parts, start=1):
+        if part != b"**":
+            found = [
+                join(folder, name)
+                for folder in found
+                for name in glob.glob(part, root_dir=join(root, folder), include_hidden=True)
+            ]
+        elif number == len(parts):
+            found = [path for folder in found for path, _ in walk(root, below=folder) if path]
+        else:
+            found = [path for folder in found for path, seen in walk(root, below=folder) if stat.S_ISDIR(seen.st_mode)]
+    return found

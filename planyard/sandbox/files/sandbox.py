@@ -8,6 +8,7 @@ from pathlib import Path
 from planyard.errors import PlanyardError, Unsupported, readable
 from planyard.events.values import SandboxRef
 from planyard.sandbox import disk
+from planyard.sandbox.files.copying import make_folders_above
 from planyard.sandbox.files.moves import Rewrite, Survey
 from planyard.sandbox.files.patterns import Patterns
 from planyard.sandbox.files.snapshots import Snapshots
@@ -47,7 +48,7 @@ class FileSandbox(Sandbox):
         for path, name in self.resource.databases.items():
             link = self.path / path
             if link.parent.resolve() == link.parent:
-                link.parent.mkdir(parents=True, exist_ok=True)
+                make_folders_above(os.fsencode(self.path), os.fsencode(path))
                 link.unlink(missing_ok=True)
                 link.symlink_to(self.site.database_file(name))
 

@@ -1,7 +1,8 @@
 """Trees as data. Paths are bytes relative to the root, which is itself the empty path."""
 
 import stat
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import takewhile
 
 import msgspec
 
@@ -51,6 +52,14 @@ def ancestors(path: bytes) -> Iterator[bytes]:
     """The folders above a path, nearest first, without the root."""
     while path := parent(path):
         yield path
+
+
+def folders_above(paths: Iterable[bytes]) -> set[bytes]:
+    """The ancestors of them all, each visited once, however deep the tree."""
+    found: set[bytes] = set()
+    for path in paths:
+        found.update(takewhile(lambda above: above not in found, ancestors(path)))
+    return found
 
 
 def difference(old: Mapping[bytes, Node], new: Mapping[bytes, Node]) -> Delta:

@@ -173,6 +173,8 @@ class Landing:
             path for name in self._intent.objects if (path := self._repository.objects / name[:2] / name[2:]).exists()
         ]
         disk.flush([*loose, *{path.parent for path in loose}, self._repository.objects])
+        if (large := self._repository.common / "lfs" / "objects").exists():  # git-lfs flushes nothing
+            disk.flush_file_system(large)
 
     def _draft_indexes(self) -> None:
         for checkout, _ in self._intent.checkouts:

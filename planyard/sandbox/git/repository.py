@@ -36,9 +36,9 @@ class Repository:
         self.clear_own_locks()
         commands = [f"update {ref} {new} {old or ''}" if new else f"delete {ref}" for ref, (new, old) in refs.items()]
         lock_files = {f"{ref}.lock": new or "" for ref, (new, _) in refs.items()}
-        lock_files |= dict.fromkeys(
-            ("HEAD.lock", "packed-refs.lock", "packed-refs.new", "reftable/tables.list.lock"), ""
-        )
+        lock_files |= dict.fromkeys(("HEAD.lock", "reftable/tables.list.lock"), "")
+        if any(new is None for new, _ in refs.values()):  # only a deletion touches the packed refs
+            lock_files |= dict.fromkeys(("packed-refs.lock", "packed-refs.new"), "")
         disk.save(self._in_flight, lock_files)
         script = "".join(f"{command.rstrip()}\n" for command in ("start", *commands, "commit"))
         try:

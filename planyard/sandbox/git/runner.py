@@ -20,6 +20,8 @@ _SETTINGS = (
     f"core.hooksPath={os.devnull}",
     "core.ignoreStat=false",
     "core.splitIndex=false",
+    # Up to this size git holds a file in memory whole; its default is 512 MiB.
+    "core.bigFileThreshold=32m",
     "core.fsyncMethod=fsync",
     "core.filesRefLockTimeout=5000",
     "core.packedRefsTimeout=10000",

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from planyard.errors import Unsupported, readable
 from planyard.sandbox.files.patterns import Patterns
 from planyard.sandbox.files.tree import Tree, ancestors, is_folder, is_leaf, parent
-from planyard.sandbox.git import submodules
+from planyard.sandbox.git import gitlinks
 from planyard.sandbox.git.index import Blob, Index, changes, is_submodule, set_entries
 from planyard.sandbox.git.runner import Git, joined, split
 
@@ -35,7 +35,7 @@ def stage(
     staged = changes(git, "diff-index", "--cached", origin)
     links = {path for path, blob in index.entries.items() if is_submodule(blob)}
     entries: dict[bytes, Blob | None] = {}
-    present, left_out = [], set()
+    present, left_out, entered, enclosed = [], set(), set[bytes](), set()
     for path in {*changed, *staged} - {b"", b".git"}:
         at_origin = staged[path][0] if path in staged else index.entries.get(path)
         if patterns.withholds(path) or (at_origin is None and patterns.included(path)):
@@ -43,21 +43,21 @@ def stage(
             left_out.add(path)
         elif path in links and not is_submodule(at_origin):
             raise _nested(path)
-        elif links and not links.isdisjoint(ancestors(path)):
-            left_out.add(path)
+        elif links and (around := links.intersection(ancestors(path))):
+            entered |= around
+            enclosed.add(path)
         elif is_leaf(files.get(path)):
             present.append(path)
         elif path in index.entries and path not in index.sparse and not (path in links and path in files):
             entries[path] = None
 
-    entered = links and links & {above for path in by_plan for above in ancestors(path)} - entries.keys()
-    for link in [link for link in entered if is_folder(files.get(link))]:
-        entries[link] = submodules.position(git.folder, link, index.entries[link])
-        # The rest of what changed in it is either in that commit or ignored there.
-        left_out = {path for path in left_out if link not in ancestors(path)} | submodules.ignored(git.folder, link)
+    for link in sorted(entered - entries.keys()):
+        if is_folder(files.get(link)):
+            left_out |= gitlinks.examine(git.folder, link, enclosed.intersection(by_plan))
+            entries[link] = gitlinks.position(git.folder, link) or index.entries[link]
     ignored = _ignored(git, [path for path in present if path not in index.entries])
     _add(git, [path for path in present if path not in ignored], index, entries, len(origin))
-    return Staged(git.text("write-tree"), left_out | ignored | _empty_folders(files, changed))
+    return Staged(git.text("write-tree"), left_out | ignored | (_empty_folders(files, changed) - enclosed))
 
 
 def _add(git: Git, added: list[bytes], index: Index, entries: dict[bytes, Blob | None], id_length: int) -> None:

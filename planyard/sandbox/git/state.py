@@ -1,5 +1,6 @@
 """git's side of a checkpoint: HEAD, the plan's branch, the index, and any merge or rebase under way."""
 
+import errno
 import os
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,7 +14,7 @@ from planyard.sandbox.files.writer import Writer
 from planyard.sandbox.git import merging
 from planyard.sandbox.git.index import changes, is_submodule
 from planyard.sandbox.git.repository import Repository, resolve
-from planyard.sandbox.git.runner import DURABLY, Git, joined, split
+from planyard.sandbox.git.runner import DURABLY, Git, GitFailed, joined, split
 
 # In a worktree's git directory, these are planyard's own, or are restored through git.
 _NOT_SAVED = {b"HEAD", b"commondir", b"gitdir", b"locked", b"logs", b"reftable"}
@@ -41,6 +42,18 @@ class Worktree:
     git: Git
     git_dir: Path
     own_ref: str
+
+    def check_out(self) -> None:
+        try:
+            self.git(
+                "-c", "core.sparseCheckout=false", "-c", "checkout.workers=0", "read-tree", "--reset", "-u", "HEAD"
+            )
+        except GitFailed as error:
+            # git's own message is cut off by the length of the very path that it names.
+            longest = max(split(self.git("ls-tree", "-rz", "--name-only", "HEAD")), key=len, default=b"")
+            if len(longest) >= os.pathconf(self.git.folder, "PC_PATH_MAX"):
+                raise OSError(errno.ENAMETOOLONG, os.strerror(errno.ENAMETOOLONG), longest) from error
+            raise
 
     def read(self, files: Delta) -> GitState:
         head, branch = resolve(self.git, "HEAD", self.own_ref)

@@ -1,17 +1,23 @@
-"""Submodules: filling them in a new worktree, and telling what a plan has done inside one."""
+"""Filling the submodules of a new worktree.
+
+Each gets its git directory inside its own folder, so that a snapshot of the sandbox holds its commits too.
+"""
 
 import os
+import shutil
 from dataclasses import replace
 from pathlib import Path
 
-from planyard.errors import Unsupported, readable
-from planyard.sandbox.git.index import SUBMODULE, Blob, Index, is_submodule
+from planyard.sandbox import disk
+from planyard.sandbox.git.index import Index, is_submodule
 from planyard.sandbox.git.repository import resolve
 from planyard.sandbox.git.runner import Git, GitFailed, split
 
 # Give up on a remote that stalls, and never ask for a password.
 _NETWORK = ("-c", "http.lowSpeedLimit=1", "-c", "http.lowSpeedTime=30", "-c", "submodule.active=.")
 _SSH = "ssh -o BatchMode=yes -o ConnectTimeout=30"
+# What a submodule began with is kept under this name, where it counts as published whatever is fetched later.
+_KNOWN = "refs/remotes/source"
 
 
 def fill(git: Git, source: Path, common: Path) -> list[str]:
@@ -22,54 +28,26 @@ def fill(git: Git, source: Path, common: Path) -> list[str]:
     if not (git.folder / ".gitmodules").is_file():
         return []
     listed = git.attempt("config", "-z", "--file=.gitmodules", "--get-regexp", r"^submodule\..*\.path$").stdout
-    names = {
-        path: key[len(b"submodule.") : -len(b".path")] for key, path in (each.split(b"\n", 1) for each in split(listed))
-    }
+    settings = (each.partition(b"\n") for each in split(listed))
+    names = {path: key.removeprefix(b"submodule.").removesuffix(b".path") for key, _, path in settings}
     warnings = []
     for path, blob in Index(git).entries.items():
         if is_submodule(blob) and path in names:
             place, commit = os.fsdecode(path), blob.id.decode()
             copies = (source / place / ".git", common / "modules" / os.fsdecode(names[path]))
             if local := next(filter(None, (_holding(copy, commit) for copy in copies)), None):
-                warnings += fill(_borrow(local, git.folder / place, commit), source / place, local)
-            else:
-                warnings += _fetch(git, place)
+                _borrow(local, git.folder / place, commit)
+            elif not _fetch(git, place):
+                warnings.append(
+                    f"the submodule {source / place} is left empty: "
+                    "run `git submodule update --init --recursive` in the source to fetch it"
+                )
+                continue
+            warnings += fill(inside(git.folder / place), source / place, local or copies[1])
     return warnings
 
 
-def position(root: Path, path: bytes, recorded: Blob) -> Blob:
-    """The commit to record for a submodule in which something has changed. Refuses work that would be lost."""
-    folder = root / os.fsdecode(path)
-    inside = _inside(folder)
-    if not (folder / ".git").exists():
-        if not any(folder.iterdir()):
-            return recorded
-        changed = os.fsencode(min(os.listdir(folder)))
-    elif status := split(inside("status", "--porcelain", "-z", "--ignore-submodules=none")):
-        changed = status[0][3:]
-    else:
-        head = inside.text("rev-parse", "HEAD")
-        if not inside("rev-list", "-n1", head, "--branches", "--not", "--remotes", "--tags"):
-            return Blob(SUBMODULE, head.encode())
-        raise Unsupported(
-            f"the submodule {readable(path)} has commits that exist only in the sandbox",
-            hint="push them to its remote, or make them in a plan on the submodule's own repository",
-        )
-    raise Unsupported(
-        f"{readable(path)}/{readable(changed)} was changed inside a submodule, which an apply cannot carry",
-        hint="commit and push it there, or make the change in a plan on the submodule's own repository",
-    )
-
-
-def ignored(root: Path, path: bytes) -> set[bytes]:
-    """The files in a submodule that it ignores."""
-    folder = root / os.fsdecode(path)
-    if not (folder / ".git").exists():
-        return set()
-    return {path + b"/" + name for name in split(_inside(folder)("ls-files", "-z", "--others"))}
-
-
-def _inside(folder: Path) -> Git:
+def inside(folder: Path) -> Git:
     # Named outright, or git could find the repository around it.
     return Git(folder, {"GIT_DIR": str(folder / ".git"), "GIT_WORK_TREE": str(folder)})
 
@@ -82,25 +60,35 @@ def _holding(git_dir: Path, commit: str) -> Path | None:
     return Path(os.fsdecode(found.stdout[:-1])) if not found.returncode and resolve(git, commit)[0] else None
 
 
-def _borrow(local: Path, folder: Path, commit: str) -> Git:
+def _borrow(local: Path, folder: Path, commit: str) -> None:
     """A clone that reads the source's objects, so that it costs no more than its files."""
-    git = Git(folder)
-    git("-c", "protocol.file.allow=always", "clone", "-q", "--shared", "--no-checkout", "--template=", str(local), ".")
-    # All that the source's copy has counts as published, the recorded commit too.
-    git("fetch", "-q", str(local), "+refs/remotes/*:refs/remotes/source/*")
-    git("update-ref", "refs/remotes/source/recorded", commit)
+    git, allowed = Git(folder), ("-c", "protocol.file.allow=always")
+    git(*allowed, "clone", "-q", "--shared", "--no-checkout", "--template=", str(local), ".")
+    known = [f"+refs/{kind}/*:{_KNOWN}/{kind}/*" for kind in ("heads", "remotes", "tags")]
+    # The commit is asked for too, since the clone of a shallow copy shares nothing.
+    known.append(f"{commit}:{_KNOWN}/recorded")
+    git(*allowed, "fetch", "-q", "--update-shallow", "--no-recurse-submodules", str(local), *known)
     git("checkout", "-q", "--detach", commit)
-    if url := Git(local, {"GIT_DIR": str(local), "GIT_WORK_TREE": "."}).attempt("config", "remote.origin.url").stdout:
+    if url := git.attempt("config", f"--file={local / 'config'}", "remote.origin.url").stdout:
         git("config", "remote.origin.url", os.fsdecode(url[:-1]))
-    return git
 
 
-def _fetch(git: Git, place: str) -> list[str]:
+def _fetch(git: Git, place: str) -> bool:
+    folder = git.folder / place
     # With no locks, which a credential helper's daemon would keep.
     remote = replace(Git(git.folder).using(GIT_SSH_COMMAND=os.environ.get("GIT_SSH_COMMAND", _SSH)), holds_locks=False)
     try:
-        remote(*_NETWORK, "--literal-pathspecs", "submodule", "update", "--checkout", "--recursive", "--", place)
+        remote(*_NETWORK, "--literal-pathspecs", "submodule", "update", "--checkout", "--", place)
     except GitFailed:
-        # git's own words may quote a URL with a password.
-        return [f"the submodule {place} is left empty: run `git submodule update --init` in the source to fetch it"]
-    return []
+        # git's own words may quote a URL with a password. A clone without its commit would look like deleted files.
+        disk.remove(folder)
+        folder.mkdir()
+        return False
+    if not (folder / ".git").exists():
+        return False
+    git_dir = Path(inside(folder).text("rev-parse", "--absolute-git-dir"))
+    git("config", f"--file={git_dir / 'config'}", "--unset", "core.worktree")
+    (folder / ".git").unlink()
+    shutil.move(git_dir, folder / ".git")
+    inside(folder)("update-ref", f"{_KNOWN}/recorded", "HEAD")
+    return True

@@ -10,10 +10,10 @@ from planyard.errors import Conflict, PlanyardError, Unsupported
 from planyard.events.values import Applied, Diff, LeftOut, SandboxRef
 from planyard.sandbox import disk
 from planyard.sandbox.files import patches
-from planyard.sandbox.files.copying import copy
+from planyard.sandbox.files.copying import copy, make_folders_above
 from planyard.sandbox.files.sandbox import FileSandbox, restoring
 from planyard.sandbox.files.snapshots import Snapshots
-from planyard.sandbox.files.tree import Delta, ancestors, is_folder, kind_of_change, parent, patched
+from planyard.sandbox.files.tree import Delta, ancestors, is_folder, kind_of_change, patched
 from planyard.sandbox.git import lfs, linking, merging, submodules
 from planyard.sandbox.git.harvest import Harvest
 from planyard.sandbox.git.index import changes
@@ -43,9 +43,7 @@ class GitSandbox(FileSandbox):
         refs = {self._own_ref: (link.origin, "0" * len(link.origin)), self._pin("origin"): (link.origin, None)}
         worktree.repository.set_refs(refs, "planyard: open")
         linking.add(worktree.repository, worktree.git_dir, self.path, self._own_ref)
-        worktree.git(
-            "-c", "core.sparseCheckout=false", "-c", "checkout.workers=0", "read-tree", "--reset", "-u", "HEAD"
-        )
+        worktree.check_out()
         warnings = submodules.fill(worktree.git, self._source, worktree.repository.common)
         self.files.mark_origin(self.shelf)
         self._include()
@@ -209,7 +207,7 @@ class GitSandbox(FileSandbox):
             if path.split(b"/")[0] != b".git" and all(
                 is_folder(node) for above in ancestors(path) if (node := self.files.copied.get(above))
             ):
-                os.makedirs(os.path.join(self.files.root, parent(path)), exist_ok=True)
+                make_folders_above(self.files.root, path)
                 copy(source, self.files.root, self.patterns.leaves_out, below=path.rstrip(b"/"))
 
     def _warnings(self) -> list[str]:
