@@ -106,7 +106,7 @@ class Mount:
             if stat.S_ISDIR(mode):
                 os.chmod(old, mode | stat.S_IRWXU)
                 if not _is_folder(new):
-                    os.mkdir(new, 0o700)
+                    self._make_folder(new)
             else:
                 disk.rename_new(old, new)
                 self.sweep(old)
@@ -115,6 +115,16 @@ class Mount:
                 f"{readable(new)} was made by someone else while planyard was restoring it",
                 hint=_HINT,
             ) from error
+
+    def _make_folder(self, path: bytes) -> None:
+        try:
+            os.mkdir(path, 0o700)
+        except FileExistsError:
+            # The kernel had the name cached as missing, so a ghost shows only now.
+            if not self._is_ghost(path):
+                raise
+            disk.remove(path)
+            os.mkdir(path, 0o700)
 
     def _remove_emptied(self, folder: bytes) -> None:
         if not os.path.lexists(folder):
