@@ -8,7 +8,7 @@ from collections.abc import Callable
 import structlog
 import uvicorn
 
-from planyard import logs
+from planyard import logs, reserve
 from planyard.api import app
 from planyard.api.bell import Bell
 from planyard.home import Home
@@ -30,6 +30,7 @@ def main() -> None:
     _repeat("sweeper", lambda: sweeper.sweep(yard), pause=1)
     _repeat("mounts", lambda: sweeper.revive_mounts(yard), pause=10)
     _repeat("gc", lambda: collecting.collect_when_due(yard), pause=2)
+    _repeat("reserve", lambda: reserve.top_up(yard.home.database.parent), pause=5)
     application = app.build(yard, bell)
     gc.freeze()
     socket = str(yard.home.api_socket)

@@ -18,7 +18,7 @@ from planyard.api.bell import Bell
 from planyard.api.context import Refusal, problem
 from planyard.errors import BadRequest, LimitExceeded, PlanyardError, Unavailable
 from planyard.events.requests import LARGEST_REQUEST, Word
-from planyard.plans import collecting, records
+from planyard.plans import collecting, records, trouble
 from planyard.plans.broker import AWAY
 from planyard.plans.yard import Yard
 
@@ -80,7 +80,7 @@ class _Door:
         await app(scope, receive, send)
 
 
-def _show(_request: Request, error: Exception) -> JSONResponse:
+def _show(request: Request, error: Exception) -> JSONResponse:
     match error:
         case Refusal():
             return problem(error.error, error.plan)
@@ -94,10 +94,8 @@ def _show(_request: Request, error: Exception) -> JSONResponse:
         case HTTPException():
             return problem(BadRequest(error.detail), status=error.status_code)
         case DBAPIError():
-            failure = f"the state database failed: {error.orig}"
-            return problem(
-                PlanyardError(failure, hint="`planyard doctor` checks the disk; nothing was changed"), status=500
-            )
+            hint = "free some space or mend that disk, and try again; `planyard doctor` checks it"
+            return problem(PlanyardError(trouble.cause_of(request.app.state.yard, error), hint=hint), status=500)
     if isinstance(error, AWAY):
         return problem(Unavailable("Redis does not answer", hint="see `planyard status`"), status=503)
     return problem(

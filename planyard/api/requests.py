@@ -1,5 +1,7 @@
 """Routes that submit a request, and that wait for its outcome."""
 
+import time
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -8,9 +10,9 @@ from pydantic import Field
 from starlette.concurrency import run_in_threadpool
 
 from planyard.api.context import Refusal, RequestId, TheBell, ThePlan, TheYard
-from planyard.errors import AlreadyDone, BadRequest, CleanupIncomplete, Stuck, readable
+from planyard.errors import AlreadyDone, BadRequest, CleanupIncomplete, NotFound, Stuck, readable
 from planyard.events import requests
-from planyard.plans import opening, receipts
+from planyard.plans import opening, receipts, trouble
 from planyard.plans.receipts import Receipt
 from planyard.plans.submit import Submission, submit
 from planyard.plans.yard import Yard
@@ -38,9 +40,10 @@ def open_plan(yard: TheYard, request_id: RequestId, data: Data) -> Receipt:
     plan = opening.generated_id(request_id) if plan is None else readable(plan)[:255]
     receipt = _submit(yard, Submission(request_id, requests.OpenRequested.event_type, plan, data, Path(directory)))
     if receipt.error and receipt.error.code == AlreadyDone.code and receipt.plan:
-        if receipt.plan.state in {"applied", "cancelled"}:
-            return receipt.model_copy(update={"error": None})
-        return read_receipt(yard, receipt.plan.number)
+        if receipt.plan.state not in {"applied", "cancelled"}:
+            with suppress(NotFound):  # a plan can outlive the history of its opening
+                return read_receipt(yard, receipt.plan.number)
+        return receipt.model_copy(update={"error": None})
     return _accepted(receipt.model_copy(update={"plan": None}) if receipt.rejected else receipt)
 
 
@@ -75,7 +78,15 @@ async def await_request(
     first = await run_in_threadpool(read_receipt, yard, request)
     if enough(first) or not first.plan:
         return first
-    return await bell.until(lambda: read_receipt(yard, request), enough, wait, first.plan.id)
+    plan, began = first.plan.id, time.time()
+
+    def look() -> Receipt:
+        receipt = read_receipt(yard, request)
+        if not enough(receipt) and (failure := trouble.since(yard, plan, began)):
+            raise Refusal(failure, receipt.plan)
+        return receipt
+
+    return await bell.until(look, enough, wait, plan)
 
 
 def read_receipt(yard: Yard, request: int) -> Receipt:

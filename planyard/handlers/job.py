@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from planyard.config import Config
+from planyard.events.values import Error
 from planyard.plans.records import Plan
 from planyard.sandbox.journal import Journal
 from planyard.sandbox.manager import SandboxManager
@@ -19,3 +20,4 @@ class Job:
     config: Config
     check_wanted: Callable[[], None]
     resumed: bool
+    previous_error: Callable[[], Error | None]

@@ -10,7 +10,7 @@ from planyard.plans.tables import now
 
 def resolve(job: Job, request: ResolveRequested) -> PlanResolved:
     """Say how the stuck request ended. It came first in line, and gave up on seeing this one behind it."""
-    error = job.plan.error
+    error = job.previous_error()
     left = error if error and error.code == Abandoned.code else None
     # A rollback had saved the present, which is now the only whole copy of that work.
     has_saved = left and request.stuck_in == RollbackRequested.event_type

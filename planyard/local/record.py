@@ -5,6 +5,7 @@ from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
 from typing import Any, TypedDict
 
+from planyard import reserve
 from planyard.home import Home
 
 
@@ -37,6 +38,7 @@ class Record:
         return cls(**{known.name: found[known.name] for known in fields(cls) if known.name in found})
 
     def write(self, home: Home) -> None:
+        reserve.draw(home.database.parent)
         draft = _file(home, "draft")
         draft.write_text(json.dumps(asdict(self)))
         draft.replace(_file(home, "json"))

@@ -6,13 +6,14 @@ from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any
 
-from sqlalchemy import Connection, delete, insert, select, update
+from sqlalchemy import Connection, delete, func, insert, select, update
 
 from planyard.errors import Cancelled
 from planyard.events import outcomes
 from planyard.events.envelope import Payload
 from planyard.events.requests import REQUESTS, ResolveRequested
-from planyard.plans import records, states
+from planyard.events.values import Error
+from planyard.plans import receipts, records, states
 from planyard.plans.database import Database
 from planyard.plans.records import Plan
 from planyard.plans.tables import claims, journals, now, plans, requests
@@ -51,10 +52,10 @@ class Assignment:
             if event.type in _WORK:
                 enqueue(connection, event)
 
-    def notify(self, notice: outcomes.Failure) -> None:
+    def notify(self, notice: outcomes.Failure, *, unless_given_up: bool = False) -> None:
         """Log a notice, unless it is the last one over again. The request stays pending."""
         with self._writing() as (connection, plan):
-            if plan.error != notice.error:
+            if plan.error != notice.error and not (unless_given_up and _is_given_up(connection, plan.id)):
                 happen(connection, plan, notice, cause=self.request_id)
 
     def stand_back(self) -> None:
@@ -74,11 +75,16 @@ class Assignment:
         return dict(row.entry) if row else None
 
     def is_given_up(self) -> bool:
-        asked = select(requests).where(
-            requests.c.subject == self.plan.id, requests.c.type == ResolveRequested.event_type
-        )
         with self.database.reading() as connection:
-            return connection.execute(asked.where(_pending)).first() is not None
+            return _is_given_up(connection, self.plan.id)
+
+    def previous_error(self) -> Error | None:
+        """That of the request before this one. The plan's own is cleared by any request that has come since."""
+        accepted = (requests.c.subject == self.plan.id, requests.c.outcome != requests.c.sequence)
+        last = select(func.max(requests.c.sequence)).where(*accepted, requests.c.sequence < self.sequence)
+        with self.database.reading() as connection:
+            previous = connection.scalar(last)
+            return receipts.get(connection, previous).error if previous else None
 
     def open_journal(self, entry: dict[str, Any], identities: Collection[str]) -> None:
         """By the same compare-and-set as a cancel: until here the cancel wins, and from here it is refused."""
@@ -151,6 +157,11 @@ def waiting_plans(connection: Connection, limit: int) -> list[str]:
 def _oldest(connection: Connection, plan: str) -> Any:  # noqa: ANN401 - a row
     query = select(requests).where(requests.c.subject == plan, _pending).order_by(requests.c.sequence)
     return connection.execute(query.limit(1)).first()
+
+
+def _is_given_up(connection: Connection, plan: str) -> bool:
+    asked = select(requests).where(requests.c.subject == plan, requests.c.type == ResolveRequested.event_type)
+    return connection.execute(asked.where(_pending)).first() is not None
 
 
 def _drop_journal(connection: Connection, plan: Plan) -> None:

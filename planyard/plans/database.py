@@ -9,6 +9,7 @@ from pathlib import Path
 
 from sqlalchemy import URL, Connection, create_engine, event, text
 
+from planyard import reserve
 from planyard.errors import BadConfig
 
 REVISION = "0001"
@@ -35,6 +36,7 @@ class Database:
 
     @contextmanager
     def writing(self) -> Iterator[Connection]:
+        reserve.draw(self._path.parent)
         # Threads queue here, as SQLite's own waiting is by ever longer sleeps.
         with self._turn, self.engine.begin() as connection:
             connection.exec_driver_sql("BEGIN IMMEDIATE")

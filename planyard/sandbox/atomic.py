@@ -4,6 +4,7 @@ import secrets
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from planyard.errors import Abandoned, PlanyardError, SourceMoved, Stuck
 from planyard.events.values import Applied, Error
@@ -72,11 +73,14 @@ class AtomicChange:
         if errors and entry.giving_up:
             raise self._abandon(entry, errors)
         if errors:
+            way_out = f"or give up with `planyard resolve {self.sandboxes[0].site.plan}`"
+            # A conflict's own hint is about mending the plan, which is no help here.
+            remedy = "take back the edits listed" if errors[0].conflicts else errors[0].hint or "remove the cause"
             raise Stuck(
-                f"it cannot finish ({refusal.message}), and cannot be undone ({errors[0].message})",
-                hint=f"{errors[0].hint or 'remove the cause'} (it is retried by itself), or use `planyard resolve`",
+                f"it cannot finish ({refusal.message}), and cannot be undone ({'; '.join(map(str, errors))})",
+                hint=f"{remedy} (it is retried by itself), {way_out}",
                 resource=errors[0].resource,
-                conflicts=errors[0].conflicts,
+                conflicts=_conflicts(errors),
             )
 
     def _abandon(self, entry: Entry, obstacles: list[PlanyardError]) -> Abandoned:
@@ -86,8 +90,9 @@ class AtomicChange:
         said = "; ".join(dict.fromkeys(error.message for error in (*obstacles, *errors)))
         return Abandoned(
             f"it was given up, and {', '.join(map(repr, names))} may be partly changed ({said})",
-            hint="the other resources are as they were; look at that one and mend it by hand",
+            hint="the other resources are as they were; look at what is named, and mend it by hand",
             resource=names[0],
+            conflicts=_conflicts(obstacles),
         )
 
     def _ranks(self) -> list[list[Sandbox]]:
@@ -96,6 +101,10 @@ class AtomicChange:
 
     def _change(self, sandbox: Sandbox, entry: Entry) -> Change:
         return self.prepared(sandbox, sandbox.records / "attempts" / entry.attempt)
+
+
+def _conflicts(errors: Sequence[PlanyardError]) -> list[dict[str, Any]]:
+    return [conflict for error in errors for conflict in error.conflicts]
 
 
 def _new_attempt(sandbox: Sandbox, name: str) -> Path:

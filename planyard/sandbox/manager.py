@@ -31,6 +31,11 @@ STRATEGIES: dict[Strategy, Callable[[Resource, Site], Sandbox]] = {
 _CLAIM_SECONDS = 0.5
 
 
+def removal_marker(site: Site) -> Path:
+    """Exists while the plan's folder is being removed."""
+    return site.home.plans / f".{site.plan}.removing"
+
+
 class SandboxManager:
     """The caller holds the plan's lock. Every method can be run again after a crash."""
 
@@ -129,7 +134,7 @@ class SandboxManager:
 
     @property
     def _removal_marker(self) -> Path:
-        return self.site.home.plans / f".{self.site.plan}.removing"
+        return removal_marker(self.site)
 
     @contextmanager
     def _claimed(self, journal: Journal, sandboxes: Sequence[Sandbox], *, shared: bool) -> Iterator[list[str]]:

@@ -2,13 +2,18 @@
 
 import contextvars
 import errno
+import math
 import os
+import re
+import shutil
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from typing import TypeVar
 
 import structlog
 
+from planyard import sources
 from planyard.errors import Conflict, LimitExceeded, PlanyardError, readable
 from planyard.sandbox import conflicts
 from planyard.sandbox.strategy import Sandbox
@@ -16,6 +21,11 @@ from planyard.sandbox.strategy import Sandbox
 T = TypeVar("T")
 log = structlog.get_logger(__name__)
 
+# git and SQLite give no error number.
+_FULL = re.compile(r"no space left on device|disk is full|out of diskspace", re.IGNORECASE)
+# Some of their failures give no cause at all.
+_UNEXPLAINED = re.compile(r"git \S+ failed|disk I/O error|unable to open database")
+_NO_ROOM = 64 << 10
 _HINTS = {
     errno.ENOSPC: "free some space on that disk, and try again",
     errno.EDQUOT: "free some space on that disk, and try again",
@@ -29,7 +39,7 @@ def try_each(sandboxes: Sequence[Sandbox], step: Callable[[Sandbox], T]) -> tupl
     results, errors = {}, []
     for sandbox, future in zip(sandboxes, futures, strict=True):
         if error := future.exception():
-            errors.append(explain(error, sandbox.name))
+            errors.append(_with_full_disk(explain(error, sandbox.name), sandbox))
         else:
             results[sandbox.name] = future.result()
     return results, errors
@@ -59,6 +69,26 @@ def explain(error: BaseException, resource: str | None = None) -> PlanyardError:
         explained.resource = resource
         explained.message = f"{resource!r}: {explained.message}"
     return explained
+
+
+def _with_full_disk(error: PlanyardError, sandbox: Sandbox) -> PlanyardError:
+    """A failed write seldom names its file, and a failed copy names the file that it read."""
+    source = sources.path_of(sandbox.resource.source)
+    if not source or error.code != PlanyardError.code:
+        return error
+    tightest = min(sandbox.site.home.path, source, key=_room)
+    if _UNEXPLAINED.search(error.message) and not _FULL.search(error.message) and _room(tightest) < _NO_ROOM:
+        error.message += " (no space left on device)"
+    if _FULL.search(error.message):
+        error.hint = f"free some space on the disk that holds {tightest}, and try again"
+    return error
+
+
+def _room(path: Path) -> float:
+    try:
+        return shutil.disk_usage(path).free
+    except OSError:
+        return math.inf
 
 
 def _from_system(error: OSError) -> PlanyardError:

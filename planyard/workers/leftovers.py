@@ -1,33 +1,37 @@
 """Finding and removing what no plan needs on this host. Only what planyard made is touched."""
 
+import re
 import time
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from pydantic import ValidationError
+
 from planyard import config
 from planyard.errors import PlanyardError
+from planyard.events.values import Resource
 from planyard.plans import records, states
 from planyard.plans.yard import Yard
 from planyard.sandbox import locks, shelves
-from planyard.sandbox.manager import SandboxManager
+from planyard.sandbox.manager import SandboxManager, removal_marker
 from planyard.sandbox.parallel import explain
 from planyard.sandbox.strategy import Site
 from planyard.workers import runner
 from planyard.workers.locks import holding
+
+_OWN_LOCK = re.compile(r"plan-.+|setup-\d+|[0-9a-f]{32}")
 
 
 def collect(yard: Yard, *, dry_run: bool, scheduled: bool) -> dict[str, list[dict[str, Any]]]:
     settings = config.load(yard.home)
     removed: list[dict[str, Any]] = []
     failed = []
-    # If the state database is lost, every open plan is an orphan; unasked, their work gets the usual time.
-    grace = settings.sandbox.retention.total_seconds() if scheduled else 0
-    for plan in _orphans(yard, grace):
+    for site in _orphans(yard, settings, scheduled=scheduled):
         try:
-            if dry_run or _remove_orphan(yard, Site(yard.home, plan, settings.limits.plan_disk)):
-                removed.append({"kind": "orphan", "name": plan, "bytes": None})
+            if dry_run or _remove_orphan(yard, site):
+                removed.append({"kind": "orphan", "name": site.plan, "bytes": None})
         except (PlanyardError, OSError) as error:
             failed.append(explain(error).to_json())
     freed = shelves.clear_unused(yard.home.bases, dry_run=dry_run)
@@ -39,25 +43,43 @@ def collect(yard: Yard, *, dry_run: bool, scheduled: bool) -> dict[str, list[dic
                 log.unlink()
     for lock in () if dry_run else yard.home.locks.iterdir():
         # A plan's own lock is left to its holder, as taking it would turn a wake-up away.
-        if not (yard.home.plans / lock.name.removeprefix("plan-")).exists():
+        if _OWN_LOCK.fullmatch(lock.name) and not (yard.home.plans / lock.name.removeprefix("plan-")).exists():
             with suppress(locks.Busy), locks.hold(lock):
                 lock.unlink()
     return {"removed": removed, "failed": failed}
 
 
-def _orphans(yard: Yard, grace: float) -> Iterator[str]:
+def _orphans(yard: Yard, settings: config.Config, *, scheduled: bool) -> Iterator[Site]:
     for folder in sorted(yard.home.plans.iterdir()):
-        with suppress(FileNotFoundError):
-            is_ours = not folder.is_symlink() and (folder / Site.RESOURCES).is_file()
-            if is_ours and _age(folder) >= grace and not _is_owned(yard, folder.name):
-                yield folder.name
+        site = Site(yard.home, folder.name, settings.limits.plan_disk)
+        if folder.is_symlink() or not folder.is_dir():
+            continue
+        noticed = folder / "orphaned"
+        with suppress(FileNotFoundError):  # its clean-up has just ended
+            if _is_owned(yard, site.plan):
+                if scheduled and noticed.exists():
+                    noticed.unlink()
+            elif _resources(site) or removal_marker(site).exists():
+                # If the state database is lost, every open plan is an orphan; unasked, their work gets the usual time.
+                if scheduled and not noticed.exists():
+                    noticed.touch()
+                if not scheduled or _age(noticed) >= settings.sandbox.retention.total_seconds():
+                    yield site
+
+
+def _resources(site: Site) -> list[Resource]:
+    """None, if the folder is not planyard's."""
+    try:
+        return site.resources()
+    except (FileNotFoundError, IsADirectoryError, PermissionError, ValidationError):
+        return []
 
 
 def _remove_orphan(yard: Yard, site: Site) -> bool:
     try:
         with suppress(locks.Busy), holding(yard, site.plan):
             if not _is_owned(yard, site.plan) and site.folder.exists():
-                SandboxManager(site, site.resources()).cleanup_all()
+                SandboxManager(site, _resources(site)).cleanup_all()
                 return True
         return False
     finally:

@@ -3,6 +3,7 @@
 from contextlib import suppress
 
 import structlog
+from sqlalchemy.exc import DBAPIError
 
 from planyard import config
 from planyard.errors import Abandoned, BadConfig, CleanupIncomplete, PlanyardError, Stuck
@@ -10,7 +11,7 @@ from planyard.events import outcomes
 from planyard.events.values import Error
 from planyard.handlers.job import Job
 from planyard.handlers.table import HANDLERS, Handling
-from planyard.plans import assignment
+from planyard.plans import assignment, trouble
 from planyard.plans.assignment import Assignment, Superseded
 from planyard.plans.yard import Yard
 from planyard.sandbox.locks import Busy
@@ -28,6 +29,14 @@ log = structlog.get_logger(__name__)
 
 def wake(yard: Yard, plan: str) -> None:
     """If the plan's lock is taken this returns at once: its holder looks again after letting go."""
+    try:
+        _work_off(yard, plan)
+    except (DBAPIError, OSError) as error:
+        log.warning("the state cannot be written", plan=plan, error=trouble.cause_of(yard, error))
+        trouble.note(yard, plan, error)
+
+
+def _work_off(yard: Yard, plan: str) -> None:
     with suppress(Busy, Superseded):
         while True:
             with holding(yard, plan):
@@ -49,7 +58,7 @@ def _attempt(yard: Yard, work: Assignment) -> bool:
             work.stand_back()
             yard.announce(busy.plan)
             return False
-        except Superseded:
+        except (Superseded, DBAPIError):
             raise
         except Exception as error:  # noqa: BLE001 - whatever it is, those who wait must hear of it
             log.warning("no outcome yet", error=str(error))
@@ -74,16 +83,24 @@ def _handle(work: Assignment, handling: Handling, job: Job, fault: PlanyardError
             raise PlanyardError(f"{MOST_ATTEMPTS} attempts broke off", hint="the worker's log says why")  # noqa: TRY301
         work.finish(handling.handler(job, work.request))
     except (PlanyardError, OSError) as cause:
-        if work.journal() and not isinstance(cause, Abandoned):
-            raise  # the sources may be partly changed, so this is no outcome
+        error = explain(cause)
+        if work.journal() and not isinstance(error, Abandoned):
+            if isinstance(error, Stuck) or not work.is_given_up():
+                raise  # the sources may be partly changed, so this is no outcome
+            error = Abandoned(
+                f"it was given up, and any of its resources may be partly changed ({error.message})",
+                hint="look at each, and mend it by hand",
+            )
         if handling.tidy:
             handling.tidy(job, work.request)
-        work.finish(handling.failure(error=_about(work, handling.failed_to, explain(cause))))
+        work.finish(handling.failure(error=_about(work, handling.failed_to, error)))
 
 
 def _give_notice(work: Assignment, handling: Handling, error: PlanyardError) -> None:
     if isinstance(error, Stuck) or (work.attempts > MOST_ATTEMPTS and work.journal()):
-        work.notify(outcomes.PlanStuck(error=_about(work, "is stuck", error, code=Stuck.code)))
+        # A resolve that came during this attempt is heeded by the next, and must not be told that it has failed.
+        notice = outcomes.PlanStuck(error=_about(work, "is stuck", error, code=Stuck.code))
+        work.notify(notice, unless_given_up=isinstance(error, Stuck))
     elif handling.failure is None or handling.tidy:
         work.notify(outcomes.CleanupFailed(error=_about(work, "is not cleaned up yet", error, CleanupIncomplete.code)))
 
@@ -101,7 +118,7 @@ def _job(yard: Yard, work: Assignment) -> tuple[Job, BadConfig | None]:
         settings, fault = config.Config(), error
     site = Site(yard.home, work.plan.id, settings.limits.plan_disk)
     sandboxes, resumed = SandboxManager(site, work.plan.resources), work.journal() is not None
-    return Job(work.plan, sandboxes, SqlJournal(work), settings, work.check_wanted, resumed), fault
+    return Job(work.plan, sandboxes, SqlJournal(work), settings, work.check_wanted, resumed, work.previous_error), fault
 
 
 def _wake_those_waiting(yard: Yard) -> None:

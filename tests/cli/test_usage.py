@@ -23,7 +23,8 @@ def test_a_mistake_is_named_without_starting_the_yard(own, words, culprit):
 
 
 def test_the_bare_command_lists_the_commands(own):
-    assert "checkpoint" in own("-m", "planyard", program="python").out
+    listed = own("-m", "planyard", program="python").out.split()
+    assert {"checkpoint", "resolve", "gc"} <= set(listed)
 
 
 def test_a_closed_pipe_ends_the_command_in_silence(own):

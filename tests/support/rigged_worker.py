@@ -1,7 +1,7 @@
 """The real worker, with points at which a test can make it refuse, wait, fail or die.
 
 A point is a path that the file writer is about to swap, or
-`journal:PLAN`, `outcome:PLAN`, `newer:PLAN` or `cleanup:PLAN`.
+`merge:SOURCE`, `journal:PLAN`, `outcome:PLAN`, `newer:PLAN` or `cleanup:PLAN`.
 `RunningYard.rig` writes the rules. They are read at each point, so they can change while the worker runs.
 """
 
@@ -14,6 +14,7 @@ import time
 from planyard.home import Home
 from planyard.plans.assignment import Assignment
 from planyard.sandbox import disk
+from planyard.sandbox.databases.sqlite.sandbox import SqliteSandbox
 from planyard.sandbox.directory import DirectorySandbox
 from planyard.sandbox.manager import SandboxManager
 from planyard.workers.app import main
@@ -59,4 +60,5 @@ if __name__ == "__main__":
     guard(Assignment, "finish", lambda work, *_: [f"outcome:{work.plan.id}"])
     guard(SandboxManager, "cleanup_all", lambda manager: [f"cleanup:{manager.site.plan}"])
     guard(DirectorySandbox, "has_work_since", lambda sandbox, _: [f"newer:{sandbox.site.plan}"])
+    guard(SqliteSandbox, "merge", lambda sandbox, *_: [f"merge:{sandbox.resource.source}"])
     main()

@@ -1,5 +1,6 @@
 """A yard of real processes that a test drives, kills and restarts, with no supervisor to interfere."""
 
+import fcntl
 import json
 import os
 import shutil
@@ -14,9 +15,11 @@ from urllib.parse import urlencode
 
 from redis import Redis
 
+from planyard import __version__
 from planyard.client.transport import exchange
 from planyard.errors import Unavailable
 from planyard.home import Home
+from planyard.local.record import Record, supervisor_lock
 
 ROOT = Path(__file__).parents[2]
 RIGGED_WORKER = "tests.support.rigged_worker"
@@ -97,6 +100,7 @@ class RunningYard:
         self.home = Home(Path(path).resolve())
         self.home.prepare()
         self.reset()
+        Record(version=__version__).write(self.home)
         inherited = {name: value for name, value in os.environ.items() if not name.startswith("PLANYARD_")}
         common = inherited | {"PLANYARD_HOME": str(self.home.path)}
         server = shutil.which("redis-server") or shutil.which("valkey-server")
@@ -178,6 +182,16 @@ class RunningYard:
 
     def do(self, plan, verb, **data):
         return self.wait(self.ask(plan, verb, **data))
+
+    def command(self, *words):
+        """The exit status of the `planyard` command, and all that it prints."""
+        argv = [sys.executable, "-m", "planyard", *map(str, words)]
+        with supervisor_lock(self.home).open("ab") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)  # or the command would start a yard of its own
+            ended = subprocess.run(
+                argv, env=self.service.env, capture_output=True, text=True, timeout=PATIENCE, check=False
+            )
+        return ended.returncode, ended.stdout + ended.stderr
 
     def plan(self, plan):
         return self.get(f"/v1/plans/{plan['id']}")

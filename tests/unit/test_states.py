@@ -35,5 +35,13 @@ def test_each_state_answers_each_request(state):
     assert [answer(state, request) for request in ASKED] == ANSWERS[state]
 
 
+@pytest.mark.parametrize(
+    ("asked", "accepting"),
+    [(requests.ResolveRequested, ["stuck"]), (requests.CleanupRequested, ["applied", "cancelled"])],
+)
+def test_resolve_and_clean_up_are_accepted_only_where_they_have_work(asked, accepting):
+    assert [state for state in get_args(states.State) if answer(state, asked) == "accepted"] == accepting
+
+
 def test_every_request_has_a_handler():
     assert set(requests.REQUESTS.values()) <= set(HANDLERS)

@@ -1,0 +1,30 @@
+"""Room set aside beside the state database, so that a full disk can still record the cancel that frees it."""
+
+import os
+import shutil
+from contextlib import suppress
+from pathlib import Path
+
+SIZE = 8 << 20
+_PORTION = 1 << 20
+
+
+def file_in(folder: Path) -> Path:
+    return folder / "reserve"
+
+
+def top_up(folder: Path) -> None:
+    """Only while there is room to spare."""
+    file = file_in(folder)
+    missing = SIZE - (file.stat().st_size if file.exists() else 0)
+    if missing > 0 and shutil.disk_usage(folder).free >= missing + 2 * _PORTION:
+        with file.open("ab") as growing:
+            growing.write(os.urandom(missing))  # zeros would take no room where the file system compresses
+
+
+def draw(folder: Path) -> None:
+    """Before a write. A portion at a time, as whatever filled the disk may take the rest."""
+    if shutil.disk_usage(folder).free < _PORTION // 2:
+        file = file_in(folder)
+        with suppress(FileNotFoundError):
+            os.truncate(file, max(file.stat().st_size - _PORTION, 0))
