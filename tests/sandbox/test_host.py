@@ -61,7 +61,7 @@ def test_an_unexpected_error_names_its_resource():
     [
         ('test "$WORD" = yes', 60, None),
         ("echo oops; exit 3", 60, "exited with status 3; its output ends:\noops"),
-        ("sleep 60", 1, "ran past its limit of 1s"),
+        ("exec sleep 60", 1, "ran past its limit of 1s"),
     ],
 )
 def test_a_command_says_how_it_failed(tmp_path, command, seconds, failure):
