@@ -7,6 +7,7 @@ import sys
 import pytest
 
 from tests.support.yards import ROOT
+from tests.sweep.cases import STRETCHES
 
 
 def run(module, *words):
@@ -18,7 +19,7 @@ def test_a_sample_of_the_sweep_finds_no_violation():
     status, out, violations = run("tests.sweep", "--every=89", "--jobs=1")
     results = [json.loads(line) for line in out.splitlines()]
     assert (status, violations) == (0, "")
-    assert [each["scenario"] for each in results] == ["open", "checkpoint", "rollback", "apply", "undo", "cancel"]
+    assert [each["scenario"] for each in results] == list(STRETCHES)
     assert all(each["cases"] >= 5 for each in results)
 
 

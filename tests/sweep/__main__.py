@@ -12,8 +12,7 @@ from functools import partial
 
 import tests.conftest  # noqa: F401 - keeps the machine's settings out
 from tests.support import postgres
-from tests.sweep.cases import MUTATIONS, Sweep, keep_quiet
-from tests.sweep.scenarios import SCENARIOS
+from tests.sweep.cases import MUTATIONS, STRETCHES, WHOLE, Sweep, keep_quiet
 from tests.sweep.steps import MODES
 from tests.sweep.world import World
 
@@ -38,7 +37,7 @@ def sweep(options, name, share):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("scenarios", nargs="*", metavar="|".join(SCENARIOS), default=list(SCENARIOS))
+    parser.add_argument("scenarios", nargs="*", metavar="|".join(STRETCHES | WHOLE), default=list(STRETCHES))
     parser.add_argument("--modes", nargs="+", choices=MODES, default=MODES)
     parser.add_argument("--at", nargs="+", type=int, help="only these steps")
     parser.add_argument("--every", type=int, default=1, help="only every so many cases")
@@ -50,10 +49,9 @@ def main():
     with ProcessPoolExecutor(options.jobs, multiprocessing.get_context("fork")) as pool:
         for name in options.scenarios:
             shares = list(pool.map(partial(sweep, options, name), range(options.jobs)))
-            violations = [violation for share in shares for violation in share.violations]
-            sys.stderr.writelines(f"{violation}\n" for violation in violations)
+            violations = sum(share.violations for share in shares)
             counts = {"steps": shares[0].steps, "cases": sum(share.cases for share in shares)}
-            print(json.dumps({"scenario": name, **counts, "violations": len(violations)}), flush=True)  # noqa: T201
+            print(json.dumps({"scenario": name, **counts, "violations": violations}), flush=True)  # noqa: T201
             failed |= bool(violations)
     return int(failed)
 

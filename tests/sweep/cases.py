@@ -1,16 +1,19 @@
 """Running one scenario once for each step and each way in which that step can go wrong."""
 
+import gc
 import json
 import logging
 import os
 import random
 import signal
+import sys
 import traceback
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import structlog
 
+from planyard.plans.assignment import Assignment
 from planyard.sandbox.atomic import AtomicChange
 from planyard.workers.journal import SqlJournal
 from tests.sweep.scenarios import REQUEST, SCENARIOS
@@ -31,11 +34,53 @@ def _skip_the_undo():
 MUTATIONS = {"journal": _forget_the_journal, "undo": _skip_the_undo}
 
 
+@dataclass(frozen=True)
+class Stretch:
+    """The steps of a scenario between two writes to the state database, named as `Assignment` names them.
+
+    Cases start from a copy of the yard at `after`, or just before `before`, so the earlier steps are not run each time.
+    """
+
+    scenario: str
+    after: str | None = None
+    before: str | None = None
+    until: str | None = None
+
+
+STRETCHES = {
+    "open": Stretch("open"),
+    "checkpoint": Stretch("checkpoint"),
+    "rollback": Stretch("rollback"),
+    "prepare": Stretch("apply", until="open_journal"),
+    "commit": Stretch("apply", after="open_journal", until="finish"),
+    "undo": Stretch("undo", before="rewrite_journal", until="close_journal"),
+    "clean-up": Stretch("apply", after="finish"),
+    "cancel": Stretch("cancel"),
+}
+# A safeguard must be out from the start, so this one is run whole.
+WHOLE = {"apply": Stretch("apply")}
+
+
+def _die():
+    os.kill(os.getpid(), signal.SIGKILL)
+
+
+def _at(method, then, *, first=False):
+    real = getattr(Assignment, method)
+
+    def hooked(*arguments):
+        if not first:
+            real(*arguments)
+        then()
+
+    setattr(Assignment, method, hooked)
+
+
 @dataclass
 class Findings:
     steps: int = 0
     cases: int = 0
-    violations: list[str] = field(default_factory=list)
+    violations: int = 0
 
 
 class Sweep:
@@ -43,18 +88,22 @@ class Sweep:
 
     def __init__(self, world, name, without=None):
         self.world, self.name, self.without = world, name, without
-        self.scenario = SCENARIOS[name](world)
+        self.stretch = (STRETCHES | WHOLE)[name]
+        self.scenario = SCENARIOS[self.stretch.scenario](world)
         self.wanted = lambda step: not world.server or step.startswith(("postgresql", "run pg_"))
 
     def run(self, chosen):
         """`chosen` picks from the list of all (step, mode)."""
         self.scenario.arrange()
         self.scenario.remember()
+        if begin := self.stretch.after or self.stretch.before:
+            self._in_a_process(Steps(), prelude=lambda _: _at(begin, _die, first=bool(self.stretch.before)))
         self.world.save("before")
         self.world.restore("before")
-        steps = self._in_a_process(Steps(wanted=self.wanted), mutated=False)
+        steps = self._in_a_process(Steps(wanted=self.wanted), prelude=self._count_until_the_end)
         self.scenario.learn()
         self.scenario.check()
+        gc.freeze()  # or each child would copy the whole heap, just to look through it
         found = Findings(len(steps))
         for at, mode in chosen([(at, mode) for at in range(1, len(steps) + 1) for mode in MODES]):
             found.cases += 1
@@ -63,8 +112,13 @@ class Sweep:
             except Exception as error:  # noqa: BLE001
                 where = traceback.extract_tb(error.__traceback__)[-1]
                 said = f"{where.name}: {where.line} -> {error!r}"[:600]
-                found.violations.append(f"{self.name}, {mode} at step {at} ({steps[at - 1]}): {said}")
+                sys.stderr.write(f"{self.name}, {mode} at step {at} ({steps[at - 1]}): {said}\n")
+                found.violations += 1
         return found
+
+    def _count_until_the_end(self, steps):
+        if self.stretch.until:
+            _at(self.stretch.until, lambda: setattr(steps, "armed", False))
 
     def _case(self, at, mode, total):
         self.world.restore("before")
@@ -81,7 +135,7 @@ class Sweep:
         self.world.do(self.scenario.request, self.scenario.data, REQUEST)
         self.scenario.check()
 
-    def _in_a_process(self, steps, *, recovering=False, mutated=True):
+    def _in_a_process(self, steps, *, recovering=False, prelude=None):
         """Returns the steps taken, unless it was killed."""
         report = self.world.root / "steps.json"
         report.write_text("null")
@@ -89,7 +143,9 @@ class Sweep:
         if not (child := os.fork()):
             try:
                 signal.alarm(_SECONDS)
-                if self.without and mutated:
+                if prelude:
+                    prelude(steps)
+                elif self.without:
                     MUTATIONS[self.without]()
                 steps.install()
                 if not recovering:
