@@ -42,6 +42,8 @@ class _Stage:
             "GIT_CONFIG_GLOBAL": str(root / "gitconfig"),
             "GIT_CONFIG_NOSYSTEM": "1",
             "GIT_PAGER": "cat",
+            # Celery leaves a temporary folder if it is killed.
+            "TMPDIR": str(root),
             "PATH": os.pathsep.join([str(root / "bin"), os.environ.get("PATH", os.defpath)]),
         }
 

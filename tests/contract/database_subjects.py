@@ -51,7 +51,7 @@ class Database:
         write = disk.write
 
         def refusing(path, *rest):
-            if path.name == flag and path.parents[2].name == self.name:
+            if path.name == flag and f"/records/{self.name}/" in str(path):
                 raise OSError(errno.EPERM, os.strerror(errno.EPERM), f"{self.name}/{key}")
             write(path, *rest)
 

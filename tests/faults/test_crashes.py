@@ -6,7 +6,7 @@ import signal
 import psutil
 import pytest
 
-from planyard.client.transport import exchange
+from planyard.client.transport import Refused, exchange
 from planyard.errors import Unavailable
 from planyard.workers import locks
 from tests.support.repos import git
@@ -126,7 +126,8 @@ def test_a_yard_starts_with_a_broken_config_and_says_when_redis_is_away(tmp_path
     yard = RunningYard(tmp_path / "home")
     yard.configure("[yard")
     with yard:
-        assert yard.post("/v1/gc") == {"removed": [], "failed": []}
+        with pytest.raises(Refused, match=r"planyard\.toml"):  # by a worker, which is therefore up
+            yard.post("/v1/gc")
         yard.configure("")
         plan = yard.open(data=folder)
         yard.worker.teardown()
