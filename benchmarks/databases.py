@@ -14,6 +14,7 @@ import tempfile
 import threading
 import time
 from collections import defaultdict
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
@@ -83,41 +84,36 @@ def timed(times):
 
 
 @contextmanager
-def writing(engine, statement, longest_waits):
-    """Another user of the source, who notes the longest that a write took."""
-    stop, waits = threading.Event(), []
+def beside(work):
+    """Run `work` in a thread until the block ends, which the event that it is given tells it."""
+    stop = threading.Event()
+    with ThreadPoolExecutor(1) as pool:
+        running = pool.submit(work, stop)
+        try:
+            yield
+        finally:
+            stop.set()
+    running.result()
 
-    def write():
+
+def writing(engine, statement, waits):
+    """Another user of the source, who notes how long each write took."""
+
+    def write(stop):
         with closing(engine.connect(engine.url)) as connection:
             while not stop.wait(0.02):
                 with timed(waits):
                     connection.execute(statement)
 
-    thread = threading.Thread(target=write)
-    thread.start()
-    try:
-        yield
-    finally:
-        stop.set()
-        thread.join()
-        longest_waits.append(max(waits))
+    return beside(write)
 
 
-@contextmanager
 def watching(workers, peaks):
-    stop = threading.Event()
-
-    def watch():
+    def watch(stop):
         while not stop.wait(0.1):
             peaks.append(max(worker.memory_info().rss for worker in workers))
 
-    thread = threading.Thread(target=watch)
-    thread.start()
-    try:
-        yield
-    finally:
-        stop.set()
-        thread.join()
+    return beside(watch)
 
 
 def measure(engine, home, rounds):
