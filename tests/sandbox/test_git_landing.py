@@ -1,5 +1,7 @@
 """The owner's branch and checkout, while a plan lands on them or is taken back."""
 
+from unittest import mock
+
 import pytest
 
 from planyard.errors import Conflict, PlanyardError, Stuck, WrongState
@@ -238,3 +240,17 @@ def test_a_ref_lock_left_by_the_plans_own_killed_git_is_cleared(repo, edited, mo
     write(repo, {".git/HEAD.lock": ""})
     edited.apply()
     assert state(repo)[2] == []
+
+
+def test_whoever_sees_the_new_commit_sees_the_new_index_too(repo, plan):
+    """`git commit` reads both before it takes the index's lock, and would otherwise revert the plan."""
+    write(plan.path, {"new": "from the plan\n"})
+    set_refs, seen = Repository.set_refs, []
+
+    def watched(repository, refs, reason):
+        set_refs(repository, refs, reason)
+        seen.append(git(repo, "diff-index", "--cached", "--name-status", "HEAD"))
+
+    with mock.patch.object(Repository, "set_refs", watched):
+        plan.apply()
+    assert (seen, git(repo, "show", "HEAD:new")) == ([""], "from the plan")

@@ -27,7 +27,7 @@ class Checkout(msgspec.Struct, frozen=True):
         return Git(Path(self.root), {"GIT_DIR": self.git_dir, "GIT_WORK_TREE": self.root})
 
     def lock(self, owner: str) -> None:
-        """Take git's own lock on the index, so that nobody commits between the ref's move and the index's."""
+        """Take git's own lock on the index, so that nobody commits between the index's move and the ref's."""
         lock, draft = Path(self.git_dir, "index.lock"), self._scratch(owner, "lock")
         deadline = time.monotonic() + LOCK_SECONDS
         while not self._is_locked_by(owner):

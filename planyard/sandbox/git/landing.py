@@ -49,7 +49,7 @@ class _Intent(msgspec.Struct):
 
 
 class Landing:
-    """Files go first and the ref last, so that most refusals come before anyone can see the new commit."""
+    """Files, then the index, then the ref: most refusals come before anyone can see the new commit."""
 
     def __init__(self, target: Target, folder: Path, owner: str | None = None) -> None:
         self._target, self._repository, self._folder = target, target.repository, folder
@@ -81,11 +81,8 @@ class Landing:
             self._repository.clear_own_locks()
             if self._has_moved_the_ref():
                 self._repository.flush_refs(self._target.ref)
-                self._draft_indexes()
             else:
                 self._move()
-            for checkout, _ in intent.checkouts:
-                checkout.publish_index(self._owner)
             disk.write(self._folder / "landed", b"")
         self._unlock()
 
@@ -155,8 +152,11 @@ class Landing:
             writer.commit()
         # As late as can be: what enters the object store stays there, even if the apply is then refused.
         self._import_objects()
-        self._draft_indexes()
+        self._draft_indexes(intent.changed)
         disk.write(self._folder / "moving", b"")
+        # Before the ref: `git commit` reads HEAD and the index before it takes the lock, and with the new HEAD and
+        # the old index it would revert the plan. With the old HEAD, its own move of the ref fails.
+        self._publish_indexes()
         try:
             self._repository.set_refs({ref: (intent.after, intent.before)}, f"planyard: plan {self._target.plan}")
         except GitFailed as error:
@@ -176,13 +176,21 @@ class Landing:
         if (large := self._repository.common / "lfs" / "objects").exists():  # git-lfs flushes nothing
             disk.flush_file_system(large)
 
-    def _draft_indexes(self) -> None:
+    def _publish_indexes(self) -> None:
+        for checkout, _ in self._intent.checkouts:
+            checkout.publish_index(self._owner)
+
+    def _draft_indexes(self, changed: Changed) -> None:
         for checkout, _ in self._intent.checkouts:
             checkout.lock(self._owner)
-            checkout.draft_index(self._intent.changed, self._owner, len(self._intent.after))
+            checkout.draft_index(changed, self._owner, len(self._intent.after))
 
     def _abort(self) -> None:
         try:
+            if (self._folder / "moving").exists():
+                self._draft_indexes({path: (new, old) for path, (old, new) in self._intent.changed.items()})
+                self._publish_indexes()
+                (self._folder / "moving").unlink()
             for writer in self._writers():
                 writer.undo()
         finally:
