@@ -1,10 +1,13 @@
 """The owner's branch and checkout, while a plan lands on them or is taken back."""
 
+import errno
+from contextlib import suppress
 from unittest import mock
 
 import pytest
 
-from planyard.errors import Conflict, PlanyardError, Stuck, WrongState
+from planyard.errors import Conflict, PlanyardError, SourceMoved, Stuck, WrongState
+from planyard.sandbox.files.writer import Writer
 from planyard.sandbox.git import checkout
 from planyard.sandbox.git.checkout import Checkout
 from planyard.sandbox.git.repository import Repository
@@ -254,3 +257,26 @@ def test_whoever_sees_the_new_commit_sees_the_new_index_too(repo, plan):
     with mock.patch.object(Repository, "set_refs", watched):
         plan.apply()
     assert (seen, git(repo, "show", "HEAD:new")) == ([""], "from the plan")
+
+
+def test_an_undo_that_was_itself_partly_taken_back_starts_afresh(repo, edited):
+    before, change = tree(repo), edited.prepared()
+    change.commit()
+    finish, flush = Writer._finish, Writer._flush_folders  # noqa: SLF001
+    broken = []
+
+    def breaking(writer, side):
+        broken.append(side)
+        finish(writer, side)
+
+    def failing(writer):
+        if broken:
+            raise OSError(errno.EIO, "Input/output error")
+        flush(writer)
+
+    with mock.patch.multiple(Writer, _finish=breaking, _flush_folders=failing), pytest.raises(OSError, match="Input"):
+        change.undo()
+    with suppress(SourceMoved):  # the try that only finishes taking it back
+        change.undo()
+    change.undo()
+    assert (tree(repo), git(repo, "status", "--porcelain")) == (before, "")

@@ -109,13 +109,21 @@ class Landing:
 
     def commit_or_discard(self) -> None:
         """If the ref cannot be moved, forget what was prepared: next time the branch may be elsewhere."""
+        if (self._folder / "discarding").exists():
+            # Its files are partly taken back, so it must not go forward again.
+            self._discard()
+            raise self._moved()
         try:
             self.commit()
         except Exception:
             if not self._has_moved_the_ref():
-                self._abort()
-                (self._folder / "landing").unlink()
+                disk.write(self._folder / "discarding", b"")
+                self._discard()
             raise
+
+    def _discard(self) -> None:
+        self._abort()
+        (self._folder / "landing").unlink()
 
     @cached_property
     def _intent(self) -> _Intent:
