@@ -1,7 +1,6 @@
 """The chaos run: `python -m tests.chaos`. Prints its figures as JSON, and exits 1 on any violation."""
 
 import argparse
-import itertools
 import json
 import sys
 import tempfile
@@ -19,15 +18,20 @@ from tests.chaos.faults import Saboteur
 from tests.support.yards import RunningYard, eventually
 
 CLIENTS = 6
+# A worker's memory follows the size of a source, so sources that grew for ever would hide a leak.
+PLANS_TO_AN_ERA = 200
 LONGEST_RESUMPTION = 15
 
 
 class Run:
-    def __init__(self, yard, sources, options):
-        self.yard, self.sources, self.options = yard, sources, options
-        self.saboteur, self.outsider = Saboteur(yard, options.seed), Outsider(sources)
+    """`eras` are the sets of sources, each shared by so many plans in a row."""
+
+    def __init__(self, yard, root, options):
+        self.yard, self.root, self.options = yard, root, options
+        self.eras = [Sources(root / "era-0")]
+        self.saboteur, self.outsider = Saboteur(yard, options.seed), Outsider(self.eras)
         self.agents, self.violations = [], []
-        self._numbers = itertools.count()
+        self._enlisting = threading.Lock()
 
     def storm(self):
         """Until there have been enough plans and enough faults."""
@@ -50,12 +54,18 @@ class Run:
         self._with_agents(lambda: len(self.agents) >= goal)
         workers = self.saboteur.workers()
         memory = max(worker.memory_info().rss for worker in workers)
-        return {"megabytes": round(memory / 1e6), "open_files": max(worker.num_fds() for worker in workers)}
+        return {
+            "plans": len(self.agents),
+            "megabytes": round(memory / 1e6),
+            "open_files": max(worker.num_fds() for worker in workers),
+        }
 
     def check(self):
         self.yard.post("/v1/gc")
         events = self.yard.events()
-        self.violations += checker.violations(events, self.agents, self.sources, self.outsider)
+        self.violations += checker.in_the_log(events)
+        for sources in self.eras:
+            self.violations += checker.in_the_sources(events, self.agents, sources)
         self.violations += checker.leftovers(self.yard.home)
         eventually(
             lambda: (streamed := [event for _, event in self.yard.streamed()]) and streamed == events[-len(streamed) :]
@@ -64,12 +74,19 @@ class Run:
         self.violations += [f"a killed worker's work resumed after {seconds:.1f} s" for seconds in slow]
         return Counter(event["type"] for event in events)
 
+    def _enlist(self):
+        with self._enlisting:
+            if (era := len(self.agents) // PLANS_TO_AN_ERA) == len(self.eras):
+                self.eras.append(Sources(self.root / f"era-{era}"))
+            self.agents.append(Agent(self.yard, self.eras[-1], self.options.seed, len(self.agents)))
+            return self.agents[-1]
+
     def _with_agents(self, enough, *others):
         stop = threading.Event()
 
         def client():
             while not enough() and not stop.is_set() and len(self.violations) < CLIENTS:
-                self.agents.append(agent := Agent(self.yard, self.sources, self.options.seed, next(self._numbers)))
+                agent = self._enlist()
                 try:
                     agent.live()
                 except Exception as error:  # noqa: BLE001
@@ -101,10 +118,10 @@ def main():
     root, began = Path(tempfile.mkdtemp(prefix="chaos-")).resolve(), time.monotonic()
     sys.stderr.write(f"Working in {root}, which is kept if there is a violation.\n")
     with RunningYard(root / "yard") as yard:
-        run = Run(yard, Sources(root), options)
-        sizes = {"at_first": run.calm(options.plans // 40 + 1)}
+        run = Run(yard, root, options)
+        sizes = [run.calm(options.plans // 20 + 1)]
         run.storm()
-        sizes |= {"after_the_faults": run.calm(options.plans // 40 + 1), "at_last": run.calm(options.plans // 10)}
+        sizes += [run.calm(options.plans // 20 + 1) for _ in range(4)]
         events = run.check()
     figures = {
         "seed": options.seed,

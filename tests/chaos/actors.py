@@ -27,6 +27,7 @@ class Sources:
 
     def __init__(self, root):
         self.paths = {name: Path(root, name) for name in (*FILE_RESOURCES, "db")}
+        self.from_outside = {name: {} for name in self.paths}
         make_repo(self.paths["code"], {"log": ""})
         for name in ("folder", "layer"):
             write(self.paths[name], {"log": ""})
@@ -127,20 +128,20 @@ class Agent:
 
 
 class Outsider:
-    """Writes straight to the sources, and notes each write that it was told had succeeded."""
+    """Writes straight to the newest sources, and notes each write that it was told had succeeded."""
 
-    def __init__(self, sources):
-        self.sources = sources
-        self.written = {name: {} for name in sources.paths}
+    def __init__(self, eras):
+        self.eras = eras
 
     def work(self, stop):
         count = 0
         while not stop.wait(0.5):
             count += 1
-            resource, name = list(self.written)[count % len(self.written)], f"outside-{count % 40}"
-            put(resource, self.sources.paths[resource], name, str(count))
-            self.written[resource][name] = str(count)
+            sources = self.eras[-1]
+            resource, name = list(sources.paths)[count % len(sources.paths)], f"outside-{count % 40}"
+            put(resource, sources.paths[resource], name, str(count))
+            sources.from_outside[resource][name] = str(count)
             if resource == "code":
                 # It fails while an apply holds the index; the file then stays uncommitted until a later try.
-                git(self.sources.paths["code"], "add", "outside-*", check=False)
-                git(self.sources.paths["code"], "commit", "-qm", "Outside", check=False)
+                git(sources.paths["code"], "add", "outside-*", check=False)
+                git(sources.paths["code"], "commit", "-qm", "Outside", check=False)

@@ -9,9 +9,12 @@ from tests.support.repos import git
 _NO_OUTCOME = {"PLAN_STUCK", "PLAN_CLEANUP_FAILED"}
 
 
-def violations(events, agents, sources, outsider):
-    applied = Counter(event["subject"] for event in events if event["type"] == "PLAN_APPLIED")
-    yield from (f"{plan} was applied {count} times" for plan, count in applied.items() if count > 1)
+def _applied(events):
+    return Counter(event["subject"] for event in events if event["type"] == "PLAN_APPLIED")
+
+
+def in_the_log(events):
+    yield from (f"{plan} was applied {count} times" for plan, count in _applied(events).items() if count > 1)
     if [int(event["sequence"]) for event in events] != list(range(1, len(events) + 1)):
         yield "the log has gaps"
 
@@ -23,13 +26,18 @@ def violations(events, agents, sources, outsider):
         if (count, answered[request]) != (1, 1)
     )
 
-    landed = [agent for agent in agents if agent.id in applied]
+
+def in_the_sources(events, agents, sources):
+    applied = _applied(events)
+    landed = [agent for agent in agents if agent.id in applied and agent.sources is sources]
     for resource, path in sources.paths.items():
         found = contents(resource, path)
         log = Counter(found.pop("log").split())
         if log != Counter(agent.id for agent in landed if agent.logs_in == resource):
             yield f"the log in {resource} has lost a line or gained one"
-        expected = {agent.id: "whole" for agent in landed if resource in agent.resources} | outsider.written[resource]
+        expected = {agent.id: "whole" for agent in landed if resource in agent.resources} | sources.from_outside[
+            resource
+        ]
         yield from (
             f"{resource}: {name} is {found.get(name)!r}, not {expected.get(name)!r}"
             for name in found | expected
