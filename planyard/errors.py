@@ -180,6 +180,25 @@ class ResourceBlocked(WrongState):
     code = "resource_blocked"
 
 
+class NotAsReviewed(WrongState):
+    """The sandboxes differ from the checkpoint that an apply was told to expect."""
+
+    code = "not_as_reviewed"
+
+
+class GateFailed(PlanyardError):
+    """A resource's `gate` refused what would land."""
+
+    code = "gate_failed"
+    exit_status = 5
+
+
+class SourceBroken(GateFailed):
+    """The gate fails on the source as it is, and the plan does not mend that."""
+
+    code = "source_broken"
+
+
 class Stuck(PlanyardError):
     """An operation can neither finish nor be undone until a person removes the obstacle."""
 

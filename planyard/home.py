@@ -52,6 +52,11 @@ class Home:
     def plans(self) -> Path:
         return self.path / "plans"
 
+    @property
+    def landed(self) -> Path:
+        """What applied plans changed, for `revert` and `diff`."""
+        return self.path / "landed"
+
     def commands(self, plan: str) -> Path:
         """The register of the commands that run in a plan."""
         return self.plans / plan / "commands"
@@ -76,7 +81,7 @@ class Home:
     def prepare(self) -> None:
         """Make the yard's folders, for their owner alone."""
         self.path.mkdir(parents=True, exist_ok=True)
-        for folder in (self.database.parent, self.logs, self.locks, self.bases, self.plans, self.run):
+        for folder in (self.database.parent, self.logs, self.locks, self.bases, self.plans, self.landed, self.run):
             folder.mkdir(mode=0o700, exist_ok=True)
         found = self.run.lstat()
         if found.st_uid != os.geteuid() or not stat.S_ISDIR(found.st_mode) or found.st_mode & 0o077:

@@ -15,6 +15,9 @@ from planyard.errors import BadSource, readable
 
 Strategy = Literal["git_worktree", "copy_on_write", "overlay", "transaction_rollback"]
 
+# For a sandbox that planyard itself fills, which a mount over a frozen source does not suit.
+WRITABLE_INSTEAD: dict[Strategy, Strategy] = {"overlay": "copy_on_write"}
+
 SQLITE = "sqlite:///"
 
 _URL = re.compile(r"[A-Za-z][\w+.-]*://|[\w.-]+@[\w.-]+:")

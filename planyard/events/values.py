@@ -7,11 +7,12 @@ from typing import Any, Literal
 from pydantic import BaseModel, ConfigDict
 
 from planyard.errors import PlanyardError, readable
-from planyard.sources import Strategy
+from planyard.sources import WRITABLE_INSTEAD, Strategy
 
 LEFT_OUT_LISTED = 1000
 
 ChangeKind = Literal["added", "modified", "deleted"]
+Side = Literal["source", "plan"]
 
 
 class Value(BaseModel):
@@ -34,6 +35,10 @@ class Resource(Value):
     apply: bool = True
     # The paths in it of SQLite files that are resources of the plan themselves, with their names.
     databases: dict[str, str] = {}
+
+    def writable(self) -> "Resource":
+        """With a strategy whose sandbox planyard itself can fill."""
+        return self.model_copy(update={"strategy": WRITABLE_INSTEAD.get(self.strategy, self.strategy)})
 
 
 class SandboxRef(Value):
@@ -104,6 +109,14 @@ class Applied(LeftOut):
     after: str | None = None
     tables: dict[str, RowCounts] = {}
     schema_changes: list[str] = []
+
+
+class Pushed(Value):
+    """Where a plan's git work was published."""
+
+    remote: str
+    branch: str
+    commit: str
 
 
 class Difference(Value):

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from planyard.errors import Abandoned, PlanyardError, SourceMoved, Stuck
-from planyard.events.values import Applied, Error
+from planyard.events.values import Error
 from planyard.sandbox import disk
 from planyard.sandbox.journal import Entry, Journal
 from planyard.sandbox.parallel import each, try_each
@@ -19,13 +19,18 @@ TRIES = 6
 
 @dataclass(frozen=True)
 class AtomicChange:
-    """An apply or a rollback. After a crash, running it again takes up the journal's entry."""
+    """An apply, a rollback or a refresh. After a crash, running it again takes up the journal's entry.
+
+    `noting` turns what `prepare` returned for each sandbox into fields of that entry.
+    """
 
     sandboxes: Sequence[Sandbox]
     journal: Journal
-    prepare: Callable[[Sandbox, Path], Applied | None]
+    prepare: Callable[[Sandbox, Path], Any]
     prepared: Callable[[Sandbox, Path], Change]
     identities: Collection[str] = ()
+    noting: Callable[[dict[str, Any]], dict[str, Any]] = lambda _: {}
+    tries: int = TRIES
 
     def run(self) -> Entry:
         tries = 0
@@ -37,13 +42,13 @@ class AtomicChange:
             self._undo(entry, refusal)
             self.journal.close()
             tries += 1
-            if refusal.code != SourceMoved.code or tries == TRIES:
+            if refusal.code != SourceMoved.code or tries == self.tries:
                 raise refusal.exception()
 
     def _begin(self) -> Entry:
         attempt = secrets.token_hex(6)
         results = each(self.sandboxes, lambda sandbox: self.prepare(sandbox, _new_attempt(sandbox, attempt)))
-        entry = Entry(attempt=attempt, applied={name: result for name, result in results.items() if result})
+        entry = Entry(attempt=attempt, **self.noting(results))
         self.journal.begin(entry, self.identities)
         return entry
 
@@ -100,16 +105,19 @@ class AtomicChange:
         return [[sandbox for sandbox in self.sandboxes if sandbox.rank == rank] for rank in ranks]
 
     def _change(self, sandbox: Sandbox, entry: Entry) -> Change:
-        return self.prepared(sandbox, sandbox.records / "attempts" / entry.attempt)
+        return self.prepared(sandbox, sandbox.attempts / entry.attempt)
 
 
 def _conflicts(errors: Sequence[PlanyardError]) -> list[dict[str, Any]]:
     return [conflict for error in errors for conflict in error.conflicts]
 
 
-def _new_attempt(sandbox: Sandbox, name: str) -> Path:
-    """An empty folder to prepare in. Only while no journal is open, as earlier attempts are dropped."""
-    attempts = sandbox.records / "attempts"
-    for earlier in attempts.iterdir():
+def drop_attempts(sandbox: Sandbox) -> None:
+    """Only while no journal is open."""
+    for earlier in sandbox.attempts.iterdir():
         disk.remove(earlier)
-    return disk.make_folder(attempts / name)
+
+
+def _new_attempt(sandbox: Sandbox, name: str) -> Path:
+    drop_attempts(sandbox)
+    return disk.make_folder(sandbox.attempts / name)

@@ -4,14 +4,16 @@ import os
 from collections import Counter
 from pathlib import Path
 
-from planyard.events.values import Applied, Diff, LeftOut
+from planyard.errors import Conflict
+from planyard.events.values import Applied, Diff, LeftOut, Side
 from planyard.sandbox import conflicts, disk
 from planyard.sandbox.files import patches
 from planyard.sandbox.files.copying import copy
+from planyard.sandbox.files.landed import LandedFiles
 from planyard.sandbox.files.moves import Survey
 from planyard.sandbox.files.sandbox import FileSandbox
 from planyard.sandbox.files.tree import Delta, Node, ancestors, is_folder, is_leaf, kind_of_change, parent
-from planyard.sandbox.strategy import FROZEN, Change
+from planyard.sandbox.strategy import FROZEN, Change, Landed
 
 
 class DirectorySandbox(FileSandbox):
@@ -36,9 +38,18 @@ class DirectorySandbox(FileSandbox):
         ]
         return Diff(changes=patches.describe(shown, self.store, patch=patch), **LeftOut.listing(left_out))
 
-    def prepare_apply(self, attempt: Path, message: str) -> Applied:  # noqa: ARG002
+    def prepare_refresh(self, attempt: Path, present: str, prefer: Side | None, *, reset: bool) -> Conflict | None:
+        raise NotImplementedError
+
+    def landed(self, folder: Path, applied: Applied) -> Landed:
+        return LandedFiles(self, folder, applied)
+
+    def freeze(self) -> bool:
         self.snapshot(FROZEN)
         self.refuse_displaced_databases()
+        return bool(self.saved(FROZEN))
+
+    def prepare_apply(self, attempt: Path, message: str) -> Applied:  # noqa: ARG002
         carried, left_out = self._split(self.saved(FROZEN))
         origin, start = self.files.origin, self.files.start
         # Folders that setup made come along with what the plan put in them.

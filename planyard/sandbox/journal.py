@@ -11,6 +11,10 @@ class Entry(Value):
 
     attempt: str
     applied: dict[str, Applied] = {}
+    # What it applies for each plan that rides along.
+    riders: dict[str, dict[str, Applied]] = {}
+    # Those that a refresh leaves in the sandboxes.
+    conflicts: Error | None = None
     refusal: Error | None = None
     # A person has asked that what cannot be undone be left as it is.
     giving_up: bool = False

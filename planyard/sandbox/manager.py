@@ -1,23 +1,35 @@
 """The sandboxes of one plan, moved together."""
 
 import time
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from dataclasses import replace
 from itertools import pairwise
 from pathlib import Path
+from types import MappingProxyType
+from typing import Any
 
 from planyard import processes
-from planyard.errors import Abandoned, BadSource, BusinessRuleViolation, Cancelled, PlanyardError, Stuck
-from planyard.events.values import Applied, Diff, Resource, SandboxRef
-from planyard.sandbox import disk, locks
-from planyard.sandbox.atomic import AtomicChange
+from planyard.errors import (
+    Abandoned,
+    BadSource,
+    BusinessRuleViolation,
+    Cancelled,
+    Conflict,
+    NotAsReviewed,
+    PlanyardError,
+    Stuck,
+)
+from planyard.events.values import Applied, Diff, Error, Pushed, Resource, SandboxRef, Side
+from planyard.sandbox import conflicts, disk, locks
+from planyard.sandbox.atomic import AtomicChange, drop_attempts
 from planyard.sandbox.databases import engines
 from planyard.sandbox.directory import DirectorySandbox
 from planyard.sandbox.git.worktree import GitSandbox
-from planyard.sandbox.journal import Journal
+from planyard.sandbox.journal import Entry, Journal
 from planyard.sandbox.overlay.sandbox import OverlaySandbox
 from planyard.sandbox.parallel import each
-from planyard.sandbox.strategy import FROZEN, Sandbox, Site
+from planyard.sandbox.strategy import FROZEN, Landed, Sandbox, Site
 from planyard.sources import Strategy
 
 STRATEGIES: dict[Strategy, Callable[[Resource, Site], Sandbox]] = {
@@ -43,21 +55,23 @@ class SandboxManager:
         self.site = site
         self.sandboxes = [STRATEGIES[resource.strategy](resource, site) for resource in resources]
         # The others are scratch copies, which are discarded.
-        self._applicable = [sandbox for sandbox in self.sandboxes if sandbox.resource.apply]
+        self.applicable = [sandbox for sandbox in self.sandboxes if sandbox.resource.apply]
 
     def refs(self) -> dict[str, SandboxRef]:
         return {sandbox.name: sandbox.ref() for sandbox in self.sandboxes}
 
-    def create_all(self, journal: Journal) -> list[str]:
+    def create_all(self, journal: Journal, reverting: Mapping[str, Landed] = MappingProxyType({})) -> list[str]:
         """Copy every source as it is between applies. Returns warnings."""
         self.cleanup_all()
         with self._claimed(journal, self.sandboxes, shared=True):
             self.site.make([sandbox.resource for sandbox in self.sandboxes])
-            warnings = each(self.sandboxes, lambda sandbox: sandbox.create())
+            warnings = each(self.sandboxes, lambda sandbox: reverting.get(sandbox.name, sandbox).create())
         return [f"{name!r}: {warning}" for name in warnings for warning in warnings[name]]
 
-    def start_all(self) -> None:
+    def start_all(self, reverting: Mapping[str, Landed] = MappingProxyType({})) -> None:
         each(self.sandboxes, lambda sandbox: sandbox.mark_start())
+        if reverting:
+            each(self.applicable, lambda sandbox: reverting[sandbox.name].take_back())
         # Files that a power cut had emptied would pass for the plan's work.
         disk.flush_file_system(self.site.folder)
 
@@ -79,29 +93,96 @@ class SandboxManager:
         except PlanyardError as error:
             raise PlanyardError.from_json(error.to_json() | {"code": BusinessRuleViolation.code}) from error
 
-    def commit_all(self, journal: Journal, message: str) -> dict[str, Applied]:
-        """Carry the plan's changes to every source, or to none."""
-        with self._claimed(journal, self._applicable, shared=False) as identities:
-            if not journal.read():
-                # What an abandoned apply could not remove would make this one look done.
-                self.settle_all()
-            change = AtomicChange(
-                self._applicable,
-                journal,
-                prepare=lambda sandbox, attempt: sandbox.prepare_apply(attempt, message),
-                prepared=lambda sandbox, attempt: sandbox.prepared_apply(attempt),
-                identities=identities,
+    def refresh_all(self, journal: Journal, present: str, prefer: Side | None, reset: Collection[str]) -> Error | None:
+        """Save every sandbox as `present`, then bring all up to their sources, or none. Returns the conflicts left."""
+
+        def noting(left: dict[str, Conflict | None]) -> dict[str, Any]:
+            found = [conflict for conflict in left.values() if conflict]
+            return {"conflicts": Error.of(conflicts.combine(found)) if found else None}
+
+        change = AtomicChange(
+            self.sandboxes,
+            journal,
+            prepare=lambda each, attempt: each.prepare_refresh(attempt, present, prefer, reset=each.name in reset),
+            prepared=lambda sandbox, attempt: sandbox.prepared_restore(attempt),
+            noting=noting,
+        )
+        # Once the journal is written, no source is read; and it must not wait for another plan's.
+        if journal.read():
+            change = replace(change, tries=1)
+        with nullcontext() if journal.read() else self._claimed(journal, self.sandboxes, shared=True):
+            return change.run().conflicts
+
+    def freeze_all(self, expected: str | None = None) -> list[Sandbox]:
+        """Take what an apply will carry, which must be as at `expected`. Returns the sandboxes with changes."""
+        # What an abandoned apply could not remove would make this one look done.
+        self.settle_all()
+        for sandbox in self.applicable:
+            drop_attempts(sandbox)
+        changed = each(self.applicable, lambda sandbox: sandbox.freeze())
+        same = each(self.applicable, lambda sandbox: sandbox.froze_as(expected)) if expected else {}
+        if differing := [name for name in same if not same[name]]:
+            raise NotAsReviewed(
+                f"{', '.join(map(repr, differing))} changed after the checkpoint {expected}",
+                hint=f"review it again, or go back with `planyard rollback {self.site.plan} {expected}`",
+                resource=differing[0],
             )
-            return change.run().applied
+        return [sandbox for sandbox in self.applicable if changed[sandbox.name]]
+
+    def rehearse_all(self, message: str) -> dict[str, Applied]:
+        """What the frozen work would change in the sources now. Raises Conflict."""
+        return each(self.applicable, lambda sandbox: sandbox.prepare_apply(sandbox.scratch(), message))
+
+    def claimed(self, journal: Journal, *, shared: bool = False) -> AbstractContextManager[list[str]]:
+        """Keep other plans' applies off the sources. Gives their identities; raises Busy."""
+        return self._claimed(journal, self.applicable, shared=shared)
+
+    def commit_all(
+        self,
+        journal: Journal,
+        identities: Collection[str],
+        prepare: Callable[[Sandbox, Path], Any] = lambda *_: None,
+        noting: Callable[[dict[str, Any]], dict[str, Any]] = lambda _: {},
+    ) -> Entry:
+        """Change every claimed source or none: as the journal says, or else as `prepare` does."""
+        return AtomicChange(
+            self.applicable,
+            journal,
+            prepare=prepare,
+            prepared=lambda sandbox, attempt: sandbox.prepared_apply(attempt),
+            identities=identities,
+            noting=noting,
+            tries=1,
+        ).run()
+
+    def push_all(self, remote: str | None, branch: str | None, message: str) -> dict[str, Pushed]:
+        pushed = each(self.applicable, lambda sandbox: sandbox.push(remote, branch, message))
+        return {name: where for name, where in pushed.items() if where}
+
+    def new_trial(self) -> "SandboxManager":
+        """Sandboxes for a gate, not yet filled."""
+        self.remove_trial()
+        resources = [sandbox.resource.writable() for sandbox in self.sandboxes]
+        self._trial_site.make(resources)
+        return SandboxManager(self._trial_site, resources)
+
+    def remove_trial(self) -> None:
+        site = self._trial_site
+        if site.folder.exists():
+            processes.stop(site.commands)
+            if (site.folder / site.RESOURCES).exists():
+                each(SandboxManager(site, site.resources()).sandboxes, lambda sandbox: sandbox.clean_up())
+                (site.folder / site.RESOURCES).unlink()
+            disk.remove(site.folder)
 
     def diff_all(self, *, patch: bool) -> dict[str, Diff]:
-        return each(self._applicable, lambda sandbox: sandbox.diff(sandbox.scratch(), patch=patch))
+        return each(self.applicable, lambda sandbox: sandbox.diff(sandbox.scratch(), patch=patch))
 
     def revive_all(self) -> None:
         each(self.sandboxes, lambda sandbox: sandbox.revive())
 
     def settle_all(self) -> None:
-        each(self._applicable, lambda sandbox: sandbox.settle())
+        each(self.applicable, lambda sandbox: sandbox.settle())
 
     def are_whole(self) -> bool:
         """False before the sandboxes are made, and once their removal has begun."""
@@ -109,11 +190,12 @@ class SandboxManager:
 
     def changed_since_apply(self) -> list[str]:
         """The sandboxes that hold work newer than what was applied."""
-        changed = each(self._applicable, lambda sandbox: sandbox.has_work_since(FROZEN))
+        changed = each(self.applicable, lambda sandbox: sandbox.has_work_since(FROZEN))
         return [name for name in changed if changed[name]]
 
     def stop_commands(self) -> None:
-        processes.stop(self.site.home.commands(self.site.plan))
+        processes.stop(self.site.commands)
+        self.remove_trial()
 
     def cleanup_all(self, *, was_open: bool = False) -> None:
         """Remove every trace of the plan from this host and from its sources."""
@@ -131,6 +213,10 @@ class SandboxManager:
             disk.flush([self.site.home.plans])
         self._removal_marker.unlink(missing_ok=True)
         disk.flush([self.site.home.plans])
+
+    @property
+    def _trial_site(self) -> Site:
+        return replace(self.site, base=None, is_trial=True)
 
     @property
     def _removal_marker(self) -> Path:

@@ -3,12 +3,12 @@
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from pathlib import Path
-from typing import ClassVar, Protocol
+from typing import ClassVar, Protocol, Self
 
 from pydantic import TypeAdapter
 
-from planyard.errors import LimitExceeded, readable
-from planyard.events.values import Applied, Diff, Resource, SandboxRef
+from planyard.errors import Conflict, LimitExceeded, readable
+from planyard.events.values import Applied, Diff, Pushed, Resource, SandboxRef, Side
 from planyard.home import Home
 from planyard.sandbox import disk, locks
 
@@ -20,18 +20,29 @@ _RESOURCES = TypeAdapter(list[Resource])
 
 @dataclass(frozen=True)
 class Site:
-    """One plan's place on this host."""
+    """One plan's place on this host.
+
+    `base` is the refresh that the plan's work stands on, by the checkpoint that it took; None before any.
+    """
 
     home: Home
     plan: str
     disk_limit: int
+    base: str | None = None
+    # The throwaway sandboxes of a gate have a site of their own, inside the plan's.
+    is_trial: bool = False
 
     # The file by which a plan's folder can be cleaned up even if its yard has forgotten it.
     RESOURCES: ClassVar[str] = "resources.json"
 
     @property
     def folder(self) -> Path:
-        return self.home.plans / self.plan
+        return self.home.plans / self.plan / ("trial" if self.is_trial else "")
+
+    @property
+    def commands(self) -> Path:
+        """The register of the commands that run here."""
+        return self.folder / "commands"
 
     @property
     def sandboxes(self) -> Path:
@@ -82,6 +93,41 @@ class Change(Protocol):
         """After an undo that failed: leave all as it is, but for planyard's own locks and temporary names."""
 
 
+class Stack(Protocol):
+    """The frozen work of plans, merged in order on one source. A `count` takes the first so many."""
+
+    # Tells the state of the source that the work is merged on from any other that a gate would have to see again.
+    footing: str
+
+    def add(self, count: int, sandbox: "Sandbox", message: str) -> None:
+        """Put a plan's work on the first `count`, in place of any that follow. Raises Conflict."""
+
+    def has_moved(self) -> bool: ...
+
+    def changes_anything(self, count: int) -> bool: ...
+
+    def lay_out(self, count: int, throwaway: "Sandbox", /) -> SandboxRef:
+        """Fill a sandbox that has not been created with what would land."""
+
+    def prepare(self, count: int, attempt: Path) -> list[Applied]:
+        """As `Sandbox.prepare_apply` of the first plan, for them all."""
+
+
+class Landed(Protocol):
+    """What an apply changed in one source, kept in a folder that outlasts the plan's sandboxes."""
+
+    def keep(self) -> None:
+        """Fill the folder, which is empty, while the applied plan's records are still there. The caller flushes it."""
+
+    def diff(self, *, patch: bool) -> Diff: ...
+
+    def create(self) -> list[str]:
+        """In place of the `create` of a sandbox that is to revert it: the origin has those changes as they landed."""
+
+    def take_back(self) -> None:
+        """Once that sandbox has its start, make the inverse changes in it."""
+
+
 class Sandbox(ABC):
     """One plan's private version of one resource.
 
@@ -90,6 +136,8 @@ class Sandbox(ABC):
 
     # Lower ranks commit first; what is hardest to undo goes last.
     rank: ClassVar[int] = 0
+    # Whether its stack takes changes from more plans than the first.
+    lands_in_groups: ClassVar[bool] = False
 
     def __init__(self, resource: Resource, site: Site) -> None:
         self.resource = resource
@@ -101,6 +149,21 @@ class Sandbox(ABC):
     def identity(self) -> str:
         """The same for all plans whose applies could get in each other's way."""
         return self.resource.source
+
+    @property
+    def address(self) -> str:
+        """The sandbox, spelt as a source."""
+        ref = self.ref()
+        return str(ref.path or ref.url)
+
+    @property
+    def attempts(self) -> Path:
+        """After an apply it holds the one attempt that landed; or none, if the plan rode along with another."""
+        return self.records / "attempts"
+
+    def aimed_at(self, source: str) -> Self:
+        """The same sandbox, whose apply would go to another copy of its source."""
+        return type(self)(self.resource.model_copy(update={"source": source}), self.site)
 
     @property
     def shelf(self) -> Path:
@@ -143,8 +206,35 @@ class Sandbox(ABC):
     def prepared_restore(self, attempt: Path) -> Change: ...
 
     @abstractmethod
+    def prepare_refresh(self, attempt: Path, present: str, prefer: Side | None, *, reset: bool) -> Conflict | None:
+        """Save the snapshot `present`, and prepare what `prepared_restore` loads: the work, on the source as it is now.
+
+        Also saves the base `present`, for when that is the site's. With `reset` the work is left out.
+        Returns the conflicts that will be left in the sandbox.
+        """
+
+    @abstractmethod
+    def freeze(self) -> bool:
+        """Take the snapshot `FROZEN`, and refuse what cannot be applied. False if it has nothing to carry or list."""
+
+    @abstractmethod
+    def froze_as(self, name: str) -> bool:
+        """Whether `FROZEN` holds just what that snapshot does."""
+
+    @abstractmethod
     def prepare_apply(self, attempt: Path, message: str) -> Applied:
-        """Take the snapshot `FROZEN` and merge it with the source, which does not change. Raises Conflict."""
+        """Merge `FROZEN` with the source, which does not change. Raises Conflict."""
+
+    def stack(self) -> Stack:
+        """An empty one on this sandbox's source, which outdates any earlier."""
+        return _Alone(self)
+
+    @abstractmethod
+    def landed(self, folder: Path, applied: Applied) -> Landed: ...
+
+    def push(self, remote: str | None, branch: str | None, message: str) -> Pushed | None:  # noqa: ARG002
+        """Publish the work for review; None from a strategy that has nowhere to."""
+        return None
 
     @abstractmethod
     def prepared_apply(self, attempt: Path) -> Change: ...
@@ -157,3 +247,32 @@ class Sandbox(ABC):
 
     def clean_up(self) -> None:  # noqa: B027
         """Remove what the sandbox has outside the plan's folder, however far `create` came."""
+
+
+@dataclass
+class _Alone:
+    """A stack in which only the first plan has changes. They are merged with the source as it is when they land."""
+
+    sandbox: Sandbox
+    footing: str = ""
+
+    def add(self, count: int, sandbox: Sandbox, message: str) -> None:
+        """The merge is left to `prepare`."""
+
+    def has_moved(self) -> bool:
+        return False
+
+    def changes_anything(self, count: int) -> bool:
+        return count > 0
+
+    def lay_out(self, count: int, throwaway: Sandbox) -> SandboxRef:
+        throwaway.create()
+        if count:
+            aimed, attempt = self.sandbox.aimed_at(throwaway.address), throwaway.scratch()
+            aimed.prepare_apply(attempt, "")
+            aimed.prepared_apply(attempt).commit()
+            aimed.settle()
+        return throwaway.ref()
+
+    def prepare(self, count: int, attempt: Path) -> list[Applied]:
+        return [self.sandbox.prepare_apply(attempt, ""), *[Applied()] * (count - 1)]

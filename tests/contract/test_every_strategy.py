@@ -4,6 +4,7 @@ import pytest
 
 from planyard.errors import BusinessRuleViolation, Conflict, PlanyardError
 from planyard.sandbox import shelves
+from planyard.sandbox.batch import Batch
 from tests.contract.database_subjects import DATABASE_SUBJECTS, Database
 from tests.contract.subjects import SUBJECTS
 from tests.support.plans import Killed, Plan, conflicts, die
@@ -149,8 +150,8 @@ def test_every_operation_can_be_run_twice(subject, plan):
     for _ in range(2):
         manager.rollback_all(plan.journal, "worse", "edited")
     plan.journal.close()
-    first = manager.commit_all(plan.journal, "Once"), subject.exact_source()
-    assert (manager.commit_all(plan.journal, "Once"), subject.exact_source()) == first
+    first = Batch(plan.offer()).land(plan.journal), subject.exact_source()
+    assert (manager.commit_all(plan.journal, ()), subject.exact_source()) == first
     for _ in range(2):
         manager.cleanup_all()
     assert subject.read_source() == EDITED

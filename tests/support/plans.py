@@ -1,9 +1,14 @@
 """Plans without a server: `SandboxManager`, driven directly."""
 
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
+from planyard.errors import SourceMoved
 from planyard.events.values import Resource
 from planyard.home import Home
+from planyard.sandbox import landed
+from planyard.sandbox.batch import Batch, Offer
 from planyard.sandbox.manager import SandboxManager
 from planyard.sandbox.strategy import Site
 
@@ -50,12 +55,13 @@ class Plan:
 
     def __init__(self, home, *resources, plan="p-1", disk_limit=1 << 30):
         self.site = Site(Home(Path(home)), plan, disk_limit)
-        for folder in (self.site.home.locks, self.site.home.bases, self.site.home.plans):
+        for folder in (self.site.home.locks, self.site.home.bases, self.site.home.plans, self.site.home.landed):
             folder.mkdir(parents=True, exist_ok=True)
         self.resources = resources
         self.journal = MemoryJournal()
         self.warnings = []
-        self._checkpoints = 0
+        self.applied = None
+        self._bases = {None: None}
 
     @property
     def manager(self):
@@ -68,12 +74,13 @@ class Plan:
     def path_of(self, name):
         return self.site.sandboxes / name
 
-    def open(self, setup=None):
+    def open(self, setup=None, reverting=None):
         manager = self.manager
-        self.warnings = manager.create_all(self.journal)
+        kept = landed.of(manager, reverting.site.plan, reverting.applied) if reverting else {}
+        self.warnings = manager.create_all(self.journal, kept)
         if setup:
             setup(self)
-        manager.start_all()
+        manager.start_all(kept)
         return self
 
     def checkpoint(self):
@@ -84,16 +91,50 @@ class Plan:
         """Returns the checkpoint that undoes it."""
         self.manager.rollback_all(self.journal, present := self._next_checkpoint(), target)
         self.journal.close()
+        self.site = replace(self.site, base=self._bases[target])
         return present
+
+    def refresh(self, prefer=None, reset=()):
+        """Returns the paths and kinds of the conflicts that it leaves. The checkpoint that it takes is `site.base`."""
+        present = list(self._bases)[-1] if self.journal.entry else self._next_checkpoint()
+        left = self.manager.refresh_all(self.journal, present, prefer, reset)
+        self.journal.close()
+        self.site = replace(self.site, base=present)
+        return {conflict["path"]: conflict["kind"] for conflict in left.conflicts} if left else {}
+
+    def push(self, remote=None, branch=None):
+        return self.manager.push_all(remote, branch, "Do the work")[self.resources[0].name]
+
+    def offer(self, expected=None):
+        manager = self.manager
+        return Offer(manager, "Do the work", manager.freeze_all(expected))
+
+    def end(self):
+        """The clean-up after an apply."""
+        self.manager.settle_all()
+        landed.keep(self.manager, self.applied)
+        self.manager.cleanup_all()
+
+    def landed_diff(self):
+        return landed.diff(self.manager, self.applied, patch=True)[self.resources[0].name]
+
+    def revert(self, plan="p-revert", setup=None):
+        """A new plan, open, with the inverse changes of this one, which has ended."""
+        resources = [each.writable() for each in self.resources]
+        return Plan(self.site.home.path, *resources, plan=plan).open(setup, reverting=self)
 
     def diff(self):
         return self.manager.diff_all(patch=True)[self.resources[0].name]
 
-    def apply(self):
+    def apply(self, expected=None):
         """Returns what changed in the first resource."""
-        applied = self.manager.commit_all(self.journal, "Do the work")
+        entry = None
+        if self.journal.read():
+            with self.manager.claimed(self.journal) as identities, suppress(SourceMoved):
+                entry = self.manager.commit_all(self.journal, identities)
+        self.applied = (entry or Batch(self.offer(expected)).land(self.journal)).applied
         self.journal.close()
-        return applied[self.resources[0].name]
+        return self.applied[self.resources[0].name]
 
     def prepared(self):
         """The first resource's part of an apply whose worker died once the journal was written."""
@@ -106,8 +147,9 @@ class Plan:
         raise AssertionError("the journal was not begun")
 
     def _next_checkpoint(self):
-        self._checkpoints += 1
-        return f"c-{self._checkpoints}"
+        name = f"c-{len(self._bases)}"
+        self._bases[name] = self.site.base
+        return name
 
 
 def conflicts(raised):

@@ -7,8 +7,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from planyard.errors import Conflict, SourceMoved
+from planyard.events.values import Applied, Side
 from planyard.sandbox import disk
-from planyard.sandbox.strategy import Change, Sandbox
+from planyard.sandbox.strategy import FROZEN, Change, Landed, Sandbox
 
 # How long to wait for a lock or a server.
 DEADLINE_SECONDS = 10
@@ -49,6 +50,19 @@ class DatabaseSandbox(Sandbox):
 
     def prepared_restore(self, attempt: Path) -> Change:
         return _Restoration(self.load, attempt, *disk.load(attempt / "snapshots", tuple[str, str]))
+
+    def prepare_refresh(self, attempt: Path, present: str, prefer: Side | None, *, reset: bool) -> Conflict | None:
+        raise NotImplementedError
+
+    def landed(self, folder: Path, applied: Applied) -> Landed:
+        raise NotImplementedError
+
+    def freeze(self) -> bool:
+        self.snapshot(FROZEN)
+        return True
+
+    def froze_as(self, name: str) -> bool:
+        raise NotImplementedError
 
     def prepared_apply(self, attempt: Path) -> Change:
         return _Merge(self, attempt)

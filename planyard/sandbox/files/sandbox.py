@@ -15,7 +15,7 @@ from planyard.sandbox.files.snapshots import Snapshots
 from planyard.sandbox.files.store import Store
 from planyard.sandbox.files.tree import Delta, Node
 from planyard.sandbox.files.writer import Writer
-from planyard.sandbox.strategy import Change, Sandbox
+from planyard.sandbox.strategy import FROZEN, Change, Sandbox
 
 
 class FileSandbox(Sandbox):
@@ -71,6 +71,9 @@ class FileSandbox(Sandbox):
 
     def has_work_since(self, name: str) -> bool:
         return self.path.exists() and self.files.present() != self.saved(name)
+
+    def froze_as(self, name: str) -> bool:
+        return self.saved(FROZEN) == self.saved(name)
 
     def prepare_restore(self, attempt: Path, present: str, target: str | None) -> None:
         if not os.path.lexists(self.path):

@@ -1,6 +1,7 @@
 """Moving the target branch, with its checkouts, from one commit to another; and taking that back."""
 
 import stat
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -46,6 +47,7 @@ class _Intent(msgspec.Struct):
     changed: Changed
     objects: list[str]
     checkouts: list[tuple[Checkout, Rewrite]]
+    plans: Sequence[str]
 
 
 class Landing:
@@ -55,9 +57,9 @@ class Landing:
         self._target, self._repository, self._folder = target, target.repository, folder
         self._owner = owner or folder.name
 
-    def prepare(self, git: Git, before: str, after: str, earlier: Tree | None = None) -> Changed:
+    def prepare(self, git: Git, before: str, after: str, plans: Sequence[str], earlier: Tree | None = None) -> Changed:
         """`git` has the new objects in its quarantine."""
-        intent = _Intent(before, after, {}, [], [])
+        intent = _Intent(before, after, {}, [], [], plans)
         if before != after:
             intent.changed = changes(git, "diff-tree", before, after)
             for number, checkout in enumerate(self._target.checkouts()):
@@ -219,14 +221,13 @@ class Landing:
             git = git.using(**merging.identity(target.source))
             sides = (f"{tip}^{{tree}}", f"{intent.before}^{{tree}}")
             tree = merging.merge_trees(git, f"{intent.after}^{{tree}}", sides, target.resource)
-            message = (
-                f"Undo plan {target.plan}\n\nAnother of its resources refused it.\n\nPlanyard-Undo: {target.plan}\n"
-            )
+            trailers = "".join(f"Planyard-Undo: {plan}\n" for plan in intent.plans)
+            message = f"Undo plan {target.plan}\n\nAnother of its resources refused it.\n\n{trailers}"
             goal = merging.commit(git, tree, tip, message=message)
         moves = [move for _, rewrite in intent.checkouts for move in rewrite.moves]
         earlier = {above: _FOLDER for move in moves for above in ancestors(move.path)}
         earlier |= {join(move.path, path): node for move in moves for path, node in move.before.items()}
-        Landing(target, folder, self._owner).prepare(git, tip, goal, earlier)
+        Landing(target, folder, self._owner).prepare(git, tip, goal, intent.plans, earlier)
 
     def _moved(self) -> SourceMoved:
         return SourceMoved(f"{self._target.ref} keeps moving", hint="apply again when it is quieter")

@@ -1,57 +1,73 @@
 """The `git_worktree` strategy: a linked worktree on the branch `planyard/<plan>`."""
 
 import os
-from collections import Counter
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
-from planyard.errors import Conflict, PlanyardError, Unsupported
-from planyard.events.values import Applied, Diff, LeftOut, SandboxRef
+from planyard.errors import Conflict, Unsupported
+from planyard.events.values import Applied, Diff, LeftOut, Pushed, SandboxRef, Side
 from planyard.sandbox import disk
 from planyard.sandbox.files import patches
 from planyard.sandbox.files.copying import copy, make_folders_above
 from planyard.sandbox.files.sandbox import FileSandbox, restoring
 from planyard.sandbox.files.snapshots import Snapshots
-from planyard.sandbox.files.tree import Delta, ancestors, is_folder, kind_of_change, patched
-from planyard.sandbox.git import lfs, linking, merging, submodules
+from planyard.sandbox.files.tree import Delta, ancestors, patched
+from planyard.sandbox.git import lfs, linking, pushing, submodules
 from planyard.sandbox.git.harvest import Harvest
 from planyard.sandbox.git.index import changes
+from planyard.sandbox.git.landed import LandedCommits
 from planyard.sandbox.git.landing import Landing, Target
-from planyard.sandbox.git.proposal import Work, commits_withheld_files, propose, refuse_stranded_commits
+from planyard.sandbox.git.proposal import Work, commits_withheld_files
 from planyard.sandbox.git.repository import Repository
 from planyard.sandbox.git.runner import Git
+from planyard.sandbox.git.stack import Frozen, GitStack
 from planyard.sandbox.git.state import GitState, Restoration, Worktree, not_saved
-from planyard.sandbox.strategy import FROZEN, Change
+from planyard.sandbox.strategy import FROZEN, Change, Landed, Stack
 
 
 class GitSandbox(FileSandbox):
     """What lands is the sandbox's HEAD and its files."""
 
+    lands_in_groups = True
+    # Set by `freeze`.
+    frozen: Frozen
+
     @cached_property
     def identity(self) -> str:
-        return self._link.common if self._link_file.exists() else linking.common_dir(self._source)
+        return self.link.common if self._link_file.exists() else linking.common_dir(self.source)
 
     def ref(self) -> SandboxRef:
-        return super().ref().model_copy(update={"branch": self._link.branch})
+        return super().ref().model_copy(update={"branch": self.link.branch})
 
-    def create(self) -> list[str]:
-        link = linking.examine(self._source, self.identity, self.resource.branch, self._own_ref)
-        lfs.require(Git(self._source), link.origin)
+    def create(self, origin: str | None = None) -> list[str]:
+        """At `origin`, if that is given in place of the branch's tip."""
+        link = linking.examine(self.source, self.identity, self.resource.branch, self.own_ref)
+        link.origin = origin or link.origin
+        lfs.require(Git(self.source), link.origin)
         disk.save(self._link_file, link)
-        worktree = self._worktree
-        refs = {self._own_ref: (link.origin, "0" * len(link.origin)), self._pin("origin"): (link.origin, None)}
+        worktree = self.worktree
+        refs = {self.own_ref: (link.origin, "0" * len(link.origin)), self._pin("origin"): (link.origin, None)}
         worktree.repository.set_refs(refs, "planyard: open")
-        linking.add(worktree.repository, worktree.git_dir, self.path, self._own_ref)
+        linking.add(worktree.repository, worktree.git_dir, self.path, self.own_ref)
         worktree.check_out()
-        warnings = submodules.fill(worktree.git, self._source, worktree.repository.common)
+        warnings = submodules.fill(worktree.git, self.source, worktree.repository.common)
         self.files.mark_origin(self.shelf)
-        self._include()
-        self.link_databases()
-        for path in self.resource.databases:
-            # Or `git checkout` would put a tracked database back in its link's place.
-            worktree.git.attempt("update-index", "--skip-worktree", "--", path, allowed=(0, 128))
+        self.furnish(worktree.git)
         return self._warnings() + warnings
+
+    def furnish(self, git: Git) -> None:
+        """Add to a fresh checkout what git does not hold: the files to `include`, and links to databases."""
+        source, root = os.fsencode(self.source), os.fsencode(self.path)
+        for path in self.patterns.to_include(source):
+            above = (os.path.join(root, folder) for folder in ancestors(path.rstrip(b"/")))
+            if path.split(b"/")[0] != b".git" and not any(os.path.islink(at) or os.path.isfile(at) for at in above):
+                make_folders_above(root, path)
+                copy(source, root, self.patterns.leaves_out, below=path.rstrip(b"/"))
+        self.link_databases()
+        for database in self.resource.databases:
+            # Or `git checkout` would put a tracked database back in its link's place.
+            git.attempt("update-index", "--skip-worktree", "--", database, allowed=(0, 128))
 
     def mark_start(self) -> None:
         super().mark_start()
@@ -59,16 +75,16 @@ class GitSandbox(FileSandbox):
         self._save_state("start", {})
         if self.files.before_setup:
             self._harvest.mark_start()
-        disk.flush([*self._worktree.git_dir.glob("index"), self._worktree.git_dir, self._worktree.git_dir.parent])
+        disk.flush([*self.worktree.git_dir.glob("index"), self.worktree.git_dir, self.worktree.git_dir.parent])
 
     def snapshot(self, name: str) -> None:
         super().snapshot(name)
         self._save_state(name, self._git_files.present())
 
     def has_work_since(self, name: str) -> bool:
-        if not self.path.exists() or not self._worktree.git_dir.exists():
+        if not self.path.exists() or not self.worktree.git_dir.exists():
             return super().has_work_since(name)
-        now, then = self._worktree.read({}), self._state(name)
+        now, then = self.worktree.read({}), self._state(name)
         if (now.head, now.branch) != (then.head, then.branch):
             return True
         present = self.files.present()
@@ -91,7 +107,7 @@ class GitSandbox(FileSandbox):
 
     def prepared_restore(self, attempt: Path) -> Change:
         writers = [self.writer(attempt / "files"), self.writer(attempt / "git")]
-        return Restoration(self._worktree, writers, *disk.load(attempt / "states", tuple[GitState, GitState]))
+        return Restoration(self.worktree, writers, *disk.load(attempt / "states", tuple[GitState, GitState]))
 
     def diff(self, attempt: Path, *, patch: bool) -> Diff:
         git, present = self._harvest.git(attempt), self.files.present()
@@ -99,57 +115,67 @@ class GitSandbox(FileSandbox):
         start, files = self.files.start, patched(self.files.start, present)
         changed = [
             (path, start.get(path) if old else None, files.get(path) if new else None)
-            for path, (old, new) in changes(git, "diff-tree", self._link.origin, tree).items()
+            for path, (old, new) in changes(git, "diff-tree", self.link.origin, tree).items()
         ]
         return Diff(changes=patches.describe(changed, self.store, patch=patch), **LeftOut.listing(left_out))
 
-    def prepare_apply(self, attempt: Path, message: str) -> Applied:
-        link, target = self._link, self._target
+    def prepare_refresh(self, attempt: Path, present: str, prefer: Side | None, *, reset: bool) -> Conflict | None:
+        raise NotImplementedError
+
+    def freeze(self) -> bool:
         self._harvest.refuse_unfinished()
         self.refuse_displaced_databases()
         super().snapshot(FROZEN)
-        state = self._worktree.read({})
+        state = self.worktree.read({})
         disk.save(self.records / f"{FROZEN}.git", state)
-        git = self._harvest.git(attempt).using(**merging.identity(self._source))
+        git = self._harvest.git(self.records / FROZEN)
         tree, left_out = self._harvest.work(git, self.saved(FROZEN))
         disk.write(self._frozen_tree_file, tree.encode())
-        work = Work(link.origin, state.head, tree)
+        work = Work(self.link.origin, state.head, tree)
         if (self.resource.include or self.patterns.skip) and commits_withheld_files(git, work, self.patterns):
             work = replace(work, head=None)
+        self.frozen = Frozen(git, work, state, left_out)
+        return bool(self.saved(FROZEN)) or {state.head, state.branch} != {work.origin}
 
-        tip = target.repository.tip(target.ref)
-        if tip is None:
-            raise PlanyardError(
-                f"the branch {link.branch!r} no longer exists",
-                hint=f"make it again (git branch {link.branch} {link.origin[:12]}), and apply again",
-            )
-        refuse_stranded_commits(git, state, self._own_ref, link.origin, tip)
-        after = propose(git, work, tip, f"{message.rstrip()}\n\nPlanyard-Plan: {self.site.plan}\n", self.name)
-        counts = Counter(kind_of_change(*both) for both in Landing(target, attempt).prepare(git, tip, after).values())
-        moved = {"branch": link.branch, "before": tip, "after": after}
-        return Applied.model_validate({**counts, **moved, **LeftOut.listing(left_out)})
+    def froze_as(self, name: str) -> bool:
+        return super().froze_as(name) and self._state(FROZEN).head == self._state(name).head
+
+    def stack(self) -> Stack:
+        return GitStack(self)
+
+    def prepare_apply(self, attempt: Path, message: str) -> Applied:
+        stack = self.stack()
+        stack.add(0, self, message)
+        return stack.prepare(1, attempt)[0]
+
+    def landed(self, folder: Path, applied: Applied) -> Landed:
+        return LandedCommits(self, folder, applied)
+
+    def push(self, remote: str | None, branch: str | None, message: str) -> Pushed:
+        self.freeze()
+        return pushing.push(self, remote, branch, message)
 
     def prepared_apply(self, attempt: Path) -> Change:
-        return Landing(self._target, attempt)
+        return Landing(self.target, attempt)
 
     def clean_up(self) -> None:
-        if not self._link_file.exists() and (link := linking.find(self._source, self.site.plan, self.path)):
+        if not self._link_file.exists() and (link := linking.find(self.source, self.site.plan, self.path)):
             disk.save(self._link_file, link)
-        if not self._link_file.exists() or not (Path(self._link.common) / "HEAD").exists():
+        if not self._link_file.exists() or not (Path(self.link.common) / "HEAD").exists():
             return
-        repository = self._worktree.repository
+        repository = self.worktree.repository
         repository.clear_own_locks()
-        linking.remove(repository, self._worktree.git_dir)
-        refs = repository.refs_under(self._own_ref, self._pin(""))
+        linking.remove(repository, self.worktree.git_dir)
+        refs = repository.refs_under(self.own_ref, self._pin(""))
         repository.set_refs(dict.fromkeys(refs, (None, None)), "planyard: clean up")
-        disk.remove(repository.common / "logs" / self._own_ref)  # which a power cut can part from its ref
+        disk.remove(repository.common / "logs" / self.own_ref)  # which a power cut can part from its ref
         for folder in (self._pin(""), "refs/planyard", "refs/heads/planyard", "logs/refs/heads/planyard"):
             disk.remove_if_empty(repository.common / folder)
-        repository.flush_refs(self._pin(""), self._own_ref, f"logs/{self._own_ref}", "worktrees")
+        repository.flush_refs(self._pin(""), self.own_ref, f"logs/{self.own_ref}", "worktrees")
         self._link_file.unlink()
 
     @property
-    def _source(self) -> Path:
+    def source(self) -> Path:
         return Path(self.resource.source)
 
     @property
@@ -157,60 +183,51 @@ class GitSandbox(FileSandbox):
         return self.records / "link"
 
     @cached_property
-    def _link(self) -> linking.Link:
+    def link(self) -> linking.Link:
         return disk.load(self._link_file, linking.Link)
 
     @property
-    def _own_ref(self) -> str:
+    def own_ref(self) -> str:
         return f"refs/heads/planyard/{self.site.plan}"
 
     def _pin(self, name: str) -> str:
         return f"refs/planyard/{self.site.plan}/{name}"
 
     @cached_property
-    def _worktree(self) -> Worktree:
-        repository = Repository(Path(self._link.common), self.records / "refs-in-flight")
+    def worktree(self) -> Worktree:
+        repository = Repository(Path(self.link.common), self.records / "refs-in-flight")
         git_dir = linking.git_dir_of(repository.common, self.site.plan)
         # Named outright, as the agent can change or delete the sandbox's .git file.
         git = Git(self.path, {"GIT_DIR": str(git_dir), "GIT_WORK_TREE": str(self.path)})
-        return Worktree(repository, git, git_dir, self._own_ref)
+        return Worktree(repository, git, git_dir, self.own_ref)
 
     @cached_property
     def _git_files(self) -> Snapshots:
-        return Snapshots(self._worktree.git_dir, self.records / "git", self.store, not_saved)
+        return Snapshots(self.worktree.git_dir, self.records / "git", self.store, not_saved)
 
     @property
     def _harvest(self) -> Harvest:
-        return Harvest(self._worktree, self._link.origin, self.files, self.patterns, self.records, self.name)
+        return Harvest(self.worktree, self.link.origin, self.files, self.patterns, self.records, self.name)
 
     @property
     def _frozen_tree_file(self) -> Path:
         return self.records / f"{FROZEN}.tree"
 
     @property
-    def _target(self) -> Target:
-        ref = f"refs/heads/{self._link.branch}"
-        return Target(self._worktree.repository, ref, self._source, self.path, self.store, self.site.plan, self.name)
+    def target(self) -> Target:
+        ref = f"refs/heads/{self.link.branch}"
+        return Target(self.worktree.repository, ref, self.source, self.path, self.store, self.site.plan, self.name)
 
     def _state(self, name: str) -> GitState:
         return disk.load(self.records / f"{name}.git", GitState)
 
     def _save_state(self, name: str, files: Delta) -> None:
-        state, origin = self._worktree.read(files), self._link.origin
+        state, origin = self.worktree.read(files), self.link.origin
         if files or name == "start" or {state.head, state.branch} != {origin}:
-            self._worktree.pin(state, origin, self._pin(name))
+            self.worktree.pin(state, origin, self._pin(name))
         disk.save(self.records / f"{name}.git", state)
 
-    def _include(self) -> None:
-        source = os.fsencode(self._source)
-        for path in self.patterns.to_include(source):
-            if path.split(b"/")[0] != b".git" and all(
-                is_folder(node) for above in ancestors(path) if (node := self.files.copied.get(above))
-            ):
-                make_folders_above(self.files.root, path)
-                copy(source, self.files.root, self.patterns.leaves_out, below=path.rstrip(b"/"))
-
     def _warnings(self) -> list[str]:
-        if not (self._source / ".git").exists() or not Git(self._source)("status", "--porcelain", "-z"):
+        if not (self.source / ".git").exists() or not Git(self.source)("status", "--porcelain", "-z"):
             return []
-        return [f"{self._source} has uncommitted changes, which the sandbox does not have"]
+        return [f"{self.source} has uncommitted changes, which the sandbox does not have"]

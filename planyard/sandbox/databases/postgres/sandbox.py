@@ -33,6 +33,10 @@ class PostgresSandbox(DatabaseSandbox):
     def identity(self) -> str:
         return sources.identity(self.resource.source)
 
+    @property
+    def address(self) -> str:
+        return urls.with_database(self.resource.source, self._copies.name)
+
     def ref(self) -> SandboxRef:
         source = self.resource.source
         url = urls.with_database(urls.without_driver(source), self._copies.name)
@@ -97,7 +101,6 @@ class PostgresSandbox(DatabaseSandbox):
         return Diff(changes=shown if patch else [each.model_copy(update={"patch": None}) for each in shown])
 
     def prepare_apply(self, attempt: Path, message: str) -> Applied:  # noqa: ARG002
-        self.snapshot(FROZEN)
         with self._server.connect(self._copies.name) as sandbox:
             if unhandled := catalog.unhandled(sandbox):
                 raise findings.unsupported(f"the plan added {unhandled}")

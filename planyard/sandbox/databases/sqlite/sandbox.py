@@ -87,7 +87,6 @@ class SqliteSandbox(DatabaseSandbox):
         return Diff(changes=shown if patch else [each.model_copy(update={"patch": None}) for each in shown])
 
     def prepare_apply(self, attempt: Path, message: str) -> Applied:  # noqa: ARG002
-        self.snapshot(FROZEN)
         origin = disk.load(self.records / "origin.schema", schema.Schema)
         with self._comparing(attempt, self._snapshot(START), self._snapshot(FROZEN)) as comparison:
             changeset = comparison.changeset()

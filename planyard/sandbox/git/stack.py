@@ -1,0 +1,92 @@
+"""Plans' commits, one on another, on the tip of their branch. They stay in quarantine until they land."""
+
+from collections import Counter
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, cast
+
+from planyard.errors import PlanyardError
+from planyard.events.values import Applied, LeftOut, SandboxRef
+from planyard.sandbox import disk
+from planyard.sandbox.files.tree import kind_of_change
+from planyard.sandbox.git import merging, throwaway
+from planyard.sandbox.git.index import changes, quarantine
+from planyard.sandbox.git.landing import Landing
+from planyard.sandbox.git.proposal import Work, propose, refuse_stranded_commits
+from planyard.sandbox.git.runner import Git
+from planyard.sandbox.git.state import GitState
+from planyard.sandbox.strategy import Sandbox
+
+if TYPE_CHECKING:
+    from planyard.sandbox.git.worktree import GitSandbox
+
+
+@dataclass(frozen=True)
+class Frozen:
+    """A plan's work as an apply took it. `git` runs in its sandbox, and has the work's objects."""
+
+    git: Git
+    work: Work
+    state: GitState
+    left_out: list[bytes]
+
+    @property
+    def objects(self) -> Path:
+        return Path(self.git.variables["GIT_OBJECT_DIRECTORY"])
+
+
+class GitStack:
+    """Implements `Stack`. Its footing is the tip."""
+
+    def __init__(self, first: "GitSandbox") -> None:
+        self._first, self._target = first, first.target
+        tip = self._target.repository.tip(self._target.ref)
+        if tip is None:
+            raise PlanyardError(
+                f"the branch {first.link.branch!r} no longer exists",
+                hint=f"make it again (git branch {first.link.branch} {first.link.origin[:12]}), and apply again",
+            )
+        self.footing = tip
+        self._objects = first.records / "stack"
+        disk.remove(self._objects)
+        self._stores = [self._target.repository.objects]
+        self._objects.mkdir()
+        self._identity = merging.identity(first.source)
+        self._plans: list[GitSandbox] = []
+        # The tip, and then what it becomes with each plan.
+        self._commits = [tip]
+
+    def add(self, count: int, sandbox: Sandbox, message: str) -> None:
+        plan = cast("GitSandbox", sandbox)
+        frozen, below = plan.frozen, self._commits[count]
+        self._stores.append(frozen.objects)
+        git = quarantine(frozen.git, self._objects, *self._stores).using(**self._identity)
+        refuse_stranded_commits(git, frozen.state, plan.own_ref, frozen.work.origin, self.footing)
+        signed = f"{message.rstrip()}\n\nPlanyard-Plan: {plan.site.plan}\n"
+        self._commits[count + 1 :] = [propose(git, frozen.work, below, signed, plan.name)]
+        self._plans[count:] = [plan]
+
+    def has_moved(self) -> bool:
+        return self._target.repository.tip(self._target.ref) != self.footing
+
+    def changes_anything(self, count: int) -> bool:
+        return self._commits[count] != self.footing
+
+    def lay_out(self, count: int, throwaway_sandbox: Sandbox, /) -> SandboxRef:
+        twin, link = cast("GitSandbox", throwaway_sandbox), self._first.link
+        git = throwaway.check_out(link, twin.source, twin.path, self._commits[count], [self._objects, *self._stores])
+        twin.furnish(git)
+        return SandboxRef(strategy=twin.resource.strategy, source=twin.resource.source, path=str(twin.path))
+
+    def prepare(self, count: int, attempt: Path) -> list[Applied]:
+        git, plans = self._first.frozen.git.using(GIT_OBJECT_DIRECTORY=self._objects), self._plans[:count]
+        steps = list(zip(plans, self._commits, self._commits[1:], strict=False))
+        committing = [plan.site.plan for plan, before, after in steps if before != after]
+        whole = Landing(self._target, attempt).prepare(git, self.footing, self._commits[count], committing)
+        applied = []
+        for plan, before, after in steps:
+            changed = whole if count == 1 else changes(git, "diff-tree", before, after)
+            counts = Counter(kind_of_change(*both) for both in changed.values())
+            moved = {"branch": plan.link.branch, "before": before, "after": after}
+            applied.append(Applied.model_validate({**counts, **moved, **LeftOut.listing(plan.frozen.left_out)}))
+        return applied

@@ -1,0 +1,47 @@
+"""What applied plans changed, which outlasts their sandboxes so that they can be shown and reverted."""
+
+from collections.abc import Mapping
+
+from planyard.errors import NotFound
+from planyard.events.values import Applied, Diff
+from planyard.sandbox import disk
+from planyard.sandbox.manager import SandboxManager
+from planyard.sandbox.parallel import each
+from planyard.sandbox.strategy import Landed, Sandbox
+
+
+def keep(manager: SandboxManager, applied: Mapping[str, Applied]) -> None:
+    """Whole or not at all, and once."""
+    folder = manager.site.home.landed / manager.site.plan
+    if not folder.exists():
+        # Drafted in the plan's folder, so that half of it is cleaned up with the plan.
+        draft = manager.site.folder / "landed"
+        disk.remove(draft)
+        for sandbox in manager.applicable:
+            (draft / sandbox.name).mkdir(parents=True)
+        draft.mkdir(exist_ok=True)
+        each(manager.applicable, lambda sandbox: sandbox.landed(draft / sandbox.name, applied[sandbox.name]).keep())
+        disk.flush([draft, *draft.rglob("*")])
+        draft.rename(folder)
+    disk.flush([folder.parent])
+
+
+def of(manager: SandboxManager, plan: str, applied: Mapping[str, Applied]) -> dict[str, Landed]:
+    """What `plan` changed, for the manager's sandboxes: its own, or those of a plan that reverts it."""
+    folder = manager.site.home.landed / plan
+    if not folder.exists():
+        raise NotFound(
+            f"what plan {plan} changed is no longer kept",
+            hint="it is kept for `sandbox.retention`; make the changes by hand, in a new plan",
+        )
+    return {each.name: each.landed(folder / each.name, applied[each.name]) for each in manager.applicable}
+
+
+def diff(manager: SandboxManager, applied: Mapping[str, Applied], *, patch: bool) -> dict[str, Diff]:
+    kept = of(manager, manager.site.plan, applied)
+
+    def one(sandbox: Sandbox) -> Diff:
+        left_out = applied[sandbox.name].model_dump(include={"left_out", "left_out_count"})
+        return kept[sandbox.name].diff(patch=patch).model_copy(update=left_out)
+
+    return each(manager.applicable, one)
