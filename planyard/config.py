@@ -91,7 +91,7 @@ class YardSettings(_Section):
     @model_validator(mode="after")
     def _leave_a_worker_free(self) -> "YardSettings":
         if self.setups >= self.workers:
-            raise ValueError("setups must be fewer than workers, or slow setups could hold up a cancel")
+            raise ValueError("setups must be fewer than workers, or slow setups and gates could hold up a cancel")
         return self
 
 
@@ -113,6 +113,9 @@ class ResourceSettings(_Section):
     exclude: tuple[Pattern, ...] = ()
     setup: str | None = Field(None, pattern=_NO_NUL)
     setup_timeout: Duration = timedelta(hours=1)
+    gate: str | None = Field(None, pattern=_NO_NUL)
+    gate_timeout: Duration = timedelta(hours=1)
+    gate_retries: int = Field(0, ge=0, le=10)
     env: str | None = Field(None, pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")
     companions: tuple[str, ...] = Field((), alias="with")
     apply: bool = True
@@ -138,6 +141,13 @@ class Config(_Section):
         """The names under which the config knows a source."""
         wanted = sources.identity(source)
         return [name for name, settings in self.resources.items() if sources.identity(settings.source) == wanted]
+
+    def settings_for(self, source: str, name: str | None) -> ResourceSettings | None:
+        """By the name that a plan was opened with; or else by the source, or the repository that it is part of."""
+        if names := self.naming(source):
+            return self.resources[name if name and name in names else names[0]]
+        wanted = sources.repository(source)
+        return next((each for each in self.resources.values() if sources.repository(each.source) == wanted), None)
 
 
 class _Environment(Config, BaseSettings):

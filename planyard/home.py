@@ -57,6 +57,9 @@ class Home:
         """What applied plans changed, for `revert` and `diff`."""
         return self.path / "landed"
 
+    def plan_lock(self, plan: str) -> Path:
+        return self.locks / f"plan-{plan}"
+
     def commands(self, plan: str) -> Path:
         """The register of the commands that run in a plan."""
         return self.plans / plan / "commands"

@@ -50,6 +50,17 @@ def identity(address: str) -> str:
     return urls.place(address) if urls.is_postgres(address) else address
 
 
+def repository(address: str) -> str:
+    """The same for all worktrees of one git repository; for any other source, its identity."""
+    import git
+
+    try:
+        with git.Repo(path_of(address) or os.devnull, expand_vars=False) as found:
+            return os.path.realpath(found.common_dir)
+    except (git.GitError, OSError):
+        return identity(address)
+
+
 def path_of(address: str) -> Path | None:
     """Of a canonical address; None for a source on a server."""
     path = address.removeprefix(SQLITE)

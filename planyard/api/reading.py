@@ -10,7 +10,8 @@ from planyard import config
 from planyard.api.context import Refusal, TheBell, ThePlan, TheYard
 from planyard.api.requests import Wait
 from planyard.errors import BadRequest, PlanyardError
-from planyard.plans import log, records, reviving, states
+from planyard.plans import gate_runs, log, records, reviving, states
+from planyard.plans.gate_runs import GateRun
 from planyard.plans.records import Plan
 from planyard.plans.transitions import postpone_expiry
 
@@ -49,6 +50,13 @@ def show_plan(yard: TheYard, plan: ThePlan) -> Plan:
 @router.get("/plans/{plan}/diff")
 def diff(yard: TheYard, plan: ThePlan, *, patch: bool = True) -> dict[str, Any]:
     return {"resources": yard.broker.ask("diff", _DIFF_SECONDS, plan=plan.id, patch=patch)}
+
+
+@router.get("/plans/{plan}/logs")
+def logs(yard: TheYard, plan: ThePlan, limit: Annotated[int, Query(ge=1, le=100)] = 20) -> dict[str, list[GateRun]]:
+    """The newest runs of its gates."""
+    with yard.database.reading() as connection:
+        return {"runs": gate_runs.of_plan(connection, plan.id, limit)}
 
 
 @router.get("/plans/{plan}/environment")

@@ -12,7 +12,7 @@ from starlette.concurrency import run_in_threadpool
 from planyard.api.context import Refusal, RequestId, TheBell, ThePlan, TheYard
 from planyard.errors import AlreadyDone, BadRequest, CleanupIncomplete, NotFound, Stuck, readable
 from planyard.events import requests
-from planyard.plans import opening, receipts, trouble
+from planyard.plans import opening, receipts, reverting, trouble
 from planyard.plans.receipts import Receipt
 from planyard.plans.submit import Submission, submit
 from planyard.plans.yard import Yard
@@ -27,6 +27,9 @@ _VERBS: dict[str, type[requests.Request]] = {
     "checkpoints": requests.CheckpointRequested,
     "rollback": requests.RollbackRequested,
     "apply": requests.ApplyRequested,
+    "dry-run": requests.DryRunRequested,
+    "refresh": requests.RefreshRequested,
+    "push": requests.PushRequested,
     "cancel": requests.PlanCancelled,
     "resolve": requests.ResolveRequested,
 }
@@ -45,6 +48,18 @@ def open_plan(yard: TheYard, request_id: RequestId, data: Data) -> Receipt:
                 return read_receipt(yard, receipt.plan.number)
         return receipt.model_copy(update={"error": None})
     return _accepted(receipt.model_copy(update={"plan": None}) if receipt.rejected else receipt)
+
+
+@router.post("/plans/{plan}/revert", status_code=202)
+def revert(yard: TheYard, plan: ThePlan, request_id: RequestId) -> Receipt:
+    """Open a plan with the inverse changes. If there is one already, the receipt is of its last request."""
+    new = opening.generated_id(request_id)
+    receipt = _submit(yard, Submission(request_id, requests.RevertRequested.event_type, new, {"plan": plan.id}))
+    if receipt.error and receipt.error.code == AlreadyDone.code:
+        with yard.database.reading() as connection:
+            if earlier := reverting.in_force(connection, plan.id):
+                return receipts.latest(connection, earlier).model_copy(update={"error": None})
+    return _accepted(receipt)
 
 
 def _add_route(verb: str, kind: type[requests.Request]) -> None:

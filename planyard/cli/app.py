@@ -10,16 +10,24 @@ from typing import NoReturn
 import click
 
 from planyard import __version__
-from planyard.cli import changing, demo, reading, running, yard
+from planyard.cli import changing, demo, landing, reading, running, yard
 from planyard.cli.results import Interrupted, report
 from planyard.client.transport import Refused
 from planyard.client.waiting import Result
 from planyard.errors import BadRequest, PlanyardError
 
 _SECTIONS: dict[str, list[click.Command]] = {
-    "Work in a plan": [running.run, changing.open_, running.exec_, changing.checkpoint, changing.rollback],
-    "End a plan": [changing.apply, changing.cancel, changing.resolve, changing.wait],
-    "Look": [reading.list_, reading.show, reading.diff, reading.events],
+    "Work in a plan": [
+        running.run,
+        changing.open_,
+        running.exec_,
+        changing.checkpoint,
+        changing.rollback,
+        landing.refresh,
+        landing.push,
+    ],
+    "End a plan": [landing.apply, changing.cancel, landing.revert, changing.resolve, changing.wait],
+    "Look": [reading.list_, reading.show, reading.diff, reading.logs, reading.events],
     "The local yard": [yard.up, yard.down, yard.status, yard.config, yard.doctor, yard.gc],
     "Get started": [demo.demo, yard.completion],
 }

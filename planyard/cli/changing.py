@@ -1,4 +1,4 @@
-"""The commands that ask for a change to a plan: open, checkpoint, rollback, apply, cancel; and wait."""
+"""The commands that ask for a change to a plan: open, checkpoint, rollback, cancel, resolve; and wait."""
 
 import math
 import os
@@ -20,18 +20,21 @@ _DOING = {
     "checkpoints": "Saving",
     "rollback": "Rolling back",
     "apply": "Applying",
+    "dry-run": "Merging",
+    "refresh": "Refreshing",
+    "push": "Pushing",
     "cancel": "Cancelling",
     "resolve": "Resolving",
 }
 
 
 def open_plan(connection: Connection, flags: Json, *, no_wait: bool = False) -> Result:
-    request = options.open_request(flags)
-    [result] = results.collect(connection, "Opening", [lambda: Ticket(connection.open(request))], no_wait=no_wait)
+    body = options.open_request(flags)
+    [result] = results.collect(connection, "Opening", [lambda: Ticket(connection.open(body))], no_wait=no_wait)
     return result
 
 
-def _request(action: str, plans: Sequence[str], body: Json, *, no_wait: bool, as_json: bool) -> int:
+def request(action: str, plans: Sequence[str], body: Json, *, no_wait: bool, as_json: bool) -> int:
     connection = options.connect()
     requests = [partial(waiting.submit, connection, plan, action, body) for plan in plans]
     ended = results.collect(connection, _DOING[action], requests, no_wait=no_wait)
@@ -62,7 +65,7 @@ def open_(*, no_wait: bool, as_json: bool, **flags: object) -> int:
 @options.as_json
 def checkpoint(plan: str, name: str | None, **manner: bool) -> int:
     """Save every sandbox of a plan."""
-    return _request("checkpoints", [plan], {"name": name}, **manner)
+    return request("checkpoints", [plan], {"name": name}, **manner)
 
 
 @click.command(epilog=example("planyard rollback p-7k2m tests-pass"))
@@ -79,7 +82,7 @@ def rollback(plan: str, checkpoint: str | None, **manner: bool) -> int:
     inside = os.environ.get("PLANYARD_PLAN")
     if inside and checkpoint is None and not _means_a_plan(plan, inside):
         plan, checkpoint = inside, plan
-    return _request("rollback", [plan], {"checkpoint": checkpoint}, **manner)
+    return request("rollback", [plan], {"checkpoint": checkpoint}, **manner)
 
 
 def _means_a_plan(word: str, inside: str) -> bool:
@@ -95,16 +98,6 @@ def _means_a_plan(word: str, inside: str) -> bool:
         return False
 
 
-@click.command(epilog=example('planyard apply p-7k2m p-x91c --message "Rename the user model"'))
-@options.plans
-@click.option("-m", "--message", help="The commit message.")
-@options.no_wait
-@options.as_json
-def apply(plans: list[str], message: str | None, **manner: bool) -> int:
-    """Carry each plan's changes to its sources, all or nothing."""
-    return _request("apply", plans, {"message": message}, **manner)
-
-
 @click.command(epilog=example("planyard cancel p-7k2m"))
 @options.plans
 @click.option("--keep", is_flag=True, help="Leave the sandboxes until `gc`.")
@@ -112,7 +105,7 @@ def apply(plans: list[str], message: str | None, **manner: bool) -> int:
 @options.as_json
 def cancel(plans: list[str], *, keep: bool, **manner: bool) -> int:
     """Stop each plan's commands, discard its changes and clean up."""
-    return _request("cancel", plans, {"keep": keep}, **manner)
+    return request("cancel", plans, {"keep": keep}, **manner)
 
 
 @click.command(epilog=example("planyard show p-7k2m", "planyard resolve p-7k2m"))
@@ -125,7 +118,7 @@ def resolve(plan: str, **manner: bool) -> int:
     A stuck plan is retried by itself, so first try to remove the obstacle that `show` names. This undoes what can be
     undone, leaves the rest as it is now, names it, and frees the resources. The plan is open again, with its work.
     """
-    return _request("resolve", [plan], {}, **manner)
+    return request("resolve", [plan], {}, **manner)
 
 
 @click.command(epilog=example("planyard apply p-7k2m --no-wait", "planyard wait p-7k2m --timeout 5m"))

@@ -1,11 +1,11 @@
-"""The commands that only look: list, show, diff and events."""
+"""The commands that only look: list, show, diff, logs and events."""
 
 import click
 
 from planyard.cli import options, terminal, views
 from planyard.cli.options import example
 
-_STATES = ("opening", "open", "rolling_back", "applying", "applied", "cancelled", "failed", "stuck")
+_STATES = ("opening", "open", "rolling_back", "refreshing", "applying", "applied", "cancelled", "failed", "stuck")
 
 
 @click.command("list", epilog=example("planyard list --state open --label team=web"))
@@ -45,13 +45,26 @@ def show(plan: str, *, as_json: bool) -> None:
 @click.option("--stat", is_flag=True, help="Only the paths, with the lines added and removed.")
 @options.as_json
 def diff(plan: str, *, stat: bool, as_json: bool) -> None:
-    """Show what `apply` would carry over."""
+    """Show what `apply` would carry over, or what it did."""
     with terminal.progress("Comparing"):
         found = options.connect().diff(plan, patch=not stat)
     if as_json:
         terminal.emit(found)
     else:
         views.diff(found["resources"], stat=stat)
+
+
+@click.command(epilog=example("planyard logs p-7k2m --last 1"))
+@options.plan
+@click.option("--last", type=click.IntRange(1, 100), default=20, show_default=True, help="How many runs.")
+@options.as_json
+def logs(plan: str, last: int, *, as_json: bool) -> None:
+    """Print the output of the gates that a plan has met."""
+    runs = options.connect().logs(plan, last)
+    for run in runs:
+        (terminal.emit if as_json else views.gate_run)(run)
+    if not runs and not as_json:
+        terminal.note("No gate has run for this plan.")
 
 
 @click.command(epilog=example("planyard events --plan p-7k2m --follow"))

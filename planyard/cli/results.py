@@ -112,15 +112,15 @@ def left_out(resource: Json) -> str | None:
     return f"left out: {', '.join(listed)}" + (f" and {count - len(listed)} more" if count > len(listed) else "")
 
 
-def landed(plan: Json) -> Iterator[str]:
-    for name, resource in (plan.get("applied") or {}).items():
+def landed(applied: Json | None) -> Iterator[str]:
+    for name, resource in (applied or {}).items():
         unit = "rows: " if resource.get("tables") else ""
         counts = [f"{resource[kind]} {kind}" for kind in ("added", "modified", "deleted") if resource.get(kind)]
         counts[:1] = [unit + count for count in counts[:1]]
         if schema := resource.get("schema_changes"):
             counts.append(f"schema: {len(schema)} changed")
         line = f"  {name}: {', '.join(counts) or 'no changes'}"
-        if resource.get("after") != resource.get("before"):
+        if resource.get("after") not in {None, resource.get("before")}:
             line += f" ({resource['branch']} {resource['before'][:8]}..{resource['after'][:8]})"
         yield line
         if skipped := left_out(resource):
@@ -145,9 +145,20 @@ def _story(result: Result, plan: Json) -> Iterator[str]:
     elif kind == "CHECKPOINT_ROLLED_BACK":
         yield f"Rolled {name} back to {data['restored'] or 'its start'}."
         yield f"  to undo this: `planyard rollback {name} {data['saved']['id']}`"
+    elif kind == "PLAN_REFRESHED":
+        yield f"Refreshed {name}."
+        yield f"  to undo this: `planyard rollback {name} {data['saved']['id']}`"
+    elif kind == "PLAN_DRY_RUN_PASSED":
+        yield f"Plan {name} would apply with no conflict."
+        yield from landed(data["applied"])
+    elif kind == "PLAN_PUSHED":
+        yield f"Pushed {name}, which stays open."
+        yield from (
+            f"  {each}: {to['remote']} {to['branch']} at {to['commit'][:8]}" for each, to in data["pushed"].items()
+        )
     else:
         yield f"Plan {name} {'was already' if result.repeated else 'is'} {plan['state']}."
-        yield from landed(plan)
+        yield from landed(plan["applied"])
         if data.get("saved"):
             yield f"  its work from before the rollback: `planyard rollback {name} {data['saved']['id']}`"
         if retention := kept(plan):

@@ -33,7 +33,9 @@ def plan(found: Json) -> None:
     facts: dict[str, terminal.Cell | None] = {
         "plan": found["id"],
         "state": _state(found),
+        "in line": found["place"] and ("first" if found["place"] == 1 else f"place {found['place']}"),
         "title": found["title"],
+        "reverts": found["reverts"],
         "labels": _labels(found),
         "opened": _local(found["created_at"]),
         "updated": _local(found["updated_at"]),
@@ -55,7 +57,7 @@ def plan(found: Json) -> None:
         terminal.table(["CHECKPOINT", "NAME", "SAVED"], rows)
     if found["applied"]:
         terminal.out()
-        for line in ("applied:", *results.landed(found)):
+        for line in ("applied:", *results.landed(found["applied"])):
             terminal.out(line)
     if found["error"]:
         terminal.out()
@@ -75,6 +77,16 @@ def diff(resources: Json, *, stat: bool) -> None:
     for name, resource in resources.items():
         if skipped := results.left_out(resource):
             terminal.note(f"{name}: {skipped}", "yellow")
+
+
+def gate_run(run: Json) -> None:
+    count = len(run["plans"])
+    merged = run["plans"][0] if count == 1 else f"{count} plans, the last {run['plans'][-1]}" if count else "no plan"
+    heading = f"{_local(run['started_at'])}  {run['step']} of {run['resource']}, with {merged}"
+    verdict = f"{run['failure'] or 'passed'} after {run['seconds']:.1f} s"
+    terminal.out(f"{heading}: {verdict}", "red" if run["failure"] else "green", bold=True)
+    for line in run["output"].splitlines():
+        terminal.out(line)
 
 
 def event(found: Json) -> None:

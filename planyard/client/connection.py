@@ -74,6 +74,9 @@ class Connection:
     def diff(self, plan: str, *, patch: bool) -> Json:
         return self.call(f"{_path(plan)}/diff?patch={str(patch).lower()}", timeout=120)
 
+    def logs(self, plan: str, limit: int) -> list[Json]:
+        return list(self.call(f"{_path(plan)}/logs?limit={limit}")["runs"])
+
     def collect_garbage(self, plans: Sequence[str], *, everything: bool, dry_run: bool) -> Json:
         return self.call("/v1/gc", {"plans": list(plans), "all": everything, "dry_run": dry_run}, timeout=660)
 

@@ -3,7 +3,7 @@
 from datetime import datetime
 
 from planyard.events.envelope import Payload
-from planyard.events.values import Applied, Checkpoint, Error, SandboxRef
+from planyard.events.values import Applied, Checkpoint, Error, Pushed, SandboxRef
 
 
 class Failure(Payload):
@@ -70,6 +70,49 @@ class ApplyFailed(Failure):
     event_type = "PLAN_APPLY_FAILED"
 
 
+class DryRunPassed(Payload):
+    """An apply would meet no conflict now, and would change this much."""
+
+    event_type = "PLAN_DRY_RUN_PASSED"
+
+    applied: dict[str, Applied]
+
+
+class DryRunFailed(Failure):
+    """What an apply would meet now."""
+
+    event_type = "PLAN_DRY_RUN_FAILED"
+
+
+class PlanRefreshed(Payload):
+    """The sandboxes have the sources' newer state; `saved` holds what was there. `error` lists conflicts to settle."""
+
+    event_type = "PLAN_REFRESHED"
+
+    saved: Checkpoint
+    error: Error | None
+
+
+class RefreshFailed(Failure):
+    """The sandboxes are as they were."""
+
+    event_type = "PLAN_REFRESH_FAILED"
+
+
+class PlanPushed(Payload):
+    """The git work is published, by resource."""
+
+    event_type = "PLAN_PUSHED"
+
+    pushed: dict[str, Pushed]
+
+
+class PushFailed(Failure):
+    """Of several repositories, some may have been pushed."""
+
+    event_type = "PLAN_PUSH_FAILED"
+
+
 class PlanCleanedUp(Payload):
     """Nothing is left of the plan but its record."""
 
@@ -88,7 +131,7 @@ class PlanRetained(Payload):
 
 
 class PlanResolved(Payload):
-    """No longer stuck. `left` says what could not be undone; `saved` has the work from before a rollback."""
+    """No longer stuck. `left` says what could not be undone; `saved` has the work from before a rollback or refresh."""
 
     event_type = "PLAN_RESOLVED"
 

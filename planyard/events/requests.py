@@ -6,7 +6,7 @@ from pydantic import BeforeValidator, ConfigDict, Field, field_validator
 
 from planyard.config import Duration
 from planyard.events.envelope import Payload
-from planyard.events.values import SandboxRef, Value
+from planyard.events.values import SandboxRef, Side, Value
 
 LARGEST_REQUEST = 1 << 20
 MOST_RESOURCES = 64
@@ -75,11 +75,47 @@ class RollbackRequested(Request):
 
 
 class ApplyRequested(Request):
-    """Carry the plan's changes to every source, or to none."""
+    """Carry the plan's changes to every source, or to none. They must be as at the checkpoint `expect`, if given."""
 
     event_type = "PLAN_APPLY_REQUESTED"
 
     message: Text | None = None
+    expect: Word | None = None
+
+
+class DryRunRequested(Request):
+    """Find the conflicts that an apply would meet now. Nothing changes, and no gate runs."""
+
+    event_type = "PLAN_DRY_RUN_REQUESTED"
+
+    expect: Word | None = None
+
+
+class RefreshRequested(Request):
+    """Merge the sources' newer state into the sandboxes. Those named in `reset` lose the plan's changes."""
+
+    event_type = "PLAN_REFRESH_REQUESTED"
+
+    prefer: Side | None = None
+    reset: list[Word] = Field(default=[], max_length=MOST_RESOURCES)
+
+
+class PushRequested(Request):
+    """Publish the plan's git work on a branch, for review."""
+
+    event_type = "PLAN_PUSH_REQUESTED"
+
+    remote: Word | None = None
+    branch: Word | None = None
+    message: Text | None = None
+
+
+class RevertRequested(Request):
+    """Make a plan whose work is the inverse of what `plan` applied."""
+
+    event_type = "PLAN_REVERT_REQUESTED"
+
+    plan: Word
 
 
 class PlanCancelled(Request):
@@ -114,6 +150,10 @@ REQUESTS: dict[str, type[Request]] = {
         CheckpointRequested,
         RollbackRequested,
         ApplyRequested,
+        DryRunRequested,
+        RefreshRequested,
+        PushRequested,
+        RevertRequested,
         PlanCancelled,
         ResolveRequested,
         CleanupRequested,

@@ -74,6 +74,9 @@ class Error(Value):
     def of(cls, error: PlanyardError) -> "Error":
         return cls.model_validate(error.to_json())
 
+    def about(self, plan: str, what: str) -> "Error":
+        return self.model_copy(update={"message": f"plan {plan} {what}: {self.message}"})
+
     def exception(self) -> PlanyardError:
         return PlanyardError.from_json(self.model_dump())
 

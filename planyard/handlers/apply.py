@@ -1,26 +1,43 @@
-"""PLAN_APPLY_REQUESTED."""
+"""PLAN_APPLY_REQUESTED and PLAN_DRY_RUN_REQUESTED."""
 
-from contextlib import suppress
-
-from planyard import processes
-from planyard.errors import CommandRunning, SourceMoved
-from planyard.events.outcomes import PlanApplied
-from planyard.events.requests import ApplyRequested
+from planyard.errors import Abandoned, PlanyardError, SourceMoved
+from planyard.events.outcomes import DryRunPassed, PlanApplied
+from planyard.events.requests import ApplyRequested, DryRunRequested
+from planyard.handlers.boarding import Boarding, offer
+from planyard.handlers.gates import Gates
 from planyard.handlers.job import Job
-from planyard.sandbox.batch import Batch, Offer
+from planyard.plans.assignment import StartOver
+from planyard.sandbox.batch import Batch
 
 
 def apply(job: Job, request: ApplyRequested) -> PlanApplied:
-    """Change every source or none."""
-    plan = job.plan
-    if not job.resumed and (running := processes.running(job.sandboxes.site.home.commands(plan.id))):
-        raise CommandRunning(
-            f"a command is still running under `exec` (process {running[0].pid})",
-            hint="let it finish or stop it, and apply again",
-        )
-    message = next(text for text in (request.message, plan.title, f"Apply plan {plan.id}") if text and text.strip())
+    """Change every source or none, for the plan at the head of the line and those that can land with it."""
     if job.resumed:
-        with job.sandboxes.claimed(job.journal) as identities, suppress(SourceMoved):
+        return _resume(job)
+    job.sandboxes.check_unclaimed(job.journal)
+    with Boarding(job) as boarding:
+        gates = Gates(job, boarding)
+        with job.turn_for_commands(needed=gates.exist):
+            batch = Batch(offer(job.plan, job.sandboxes, request), boarding.riders(), boarding.refuse)
+            return PlanApplied(applied=batch.land(job.journal, gates if gates.exist else None).applied)
+
+
+def dry_run(job: Job, request: DryRunRequested) -> DryRunPassed:
+    """What an apply would meet now, short of the gate."""
+    job.sandboxes.freeze_all(request.expect and job.plan.checkpoint(request.expect).id)
+    applied = job.sandboxes.rehearse_all("Dry run")
+    # Its commit was never stored.
+    return DryRunPassed(applied={name: each.model_copy(update={"after": None}) for name, each in applied.items()})
+
+
+def _resume(job: Job) -> PlanApplied:
+    entry = job.journal.read()
+    try:
+        with job.sandboxes.claimed(job.journal) as identities:
             return PlanApplied(applied=job.sandboxes.commit_all(job.journal, identities).applied)
-    offer = Offer(job.sandboxes, message, job.sandboxes.freeze_all())
-    return PlanApplied(applied=Batch(offer).land(job.journal).applied)
+    except PlanyardError as error:
+        is_undone = not isinstance(error, Abandoned) and not job.journal.read()
+        # With riders, the refusal may be any one's fault.
+        if is_undone and (isinstance(error, SourceMoved) or (entry and entry.riders and not entry.giving_up)):
+            raise StartOver from error
+        raise

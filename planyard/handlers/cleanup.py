@@ -6,6 +6,7 @@ from planyard.events.outcomes import PlanApplied, PlanCleanedUp, PlanRetained
 from planyard.events.requests import PlanCancelled
 from planyard.handlers.job import Job
 from planyard.plans.tables import now
+from planyard.sandbox import landed
 
 
 def after_cancel(job: Job, request: PlanCancelled) -> PlanCleanedUp | PlanRetained:
@@ -21,10 +22,11 @@ def after_cancel(job: Job, request: PlanCancelled) -> PlanCleanedUp | PlanRetain
 
 
 def after_apply(job: Job, event: PlanApplied) -> PlanCleanedUp | PlanRetained:
-    """Remove the sandboxes, unless they hold work that was not applied."""
+    """Put by what a revert needs. Remove the sandboxes, unless they hold work that was not applied."""
     job.sandboxes.stop_commands()
     if job.sandboxes.are_whole():
         job.sandboxes.settle_all()
+        landed.keep(job.sandboxes, event.applied)
         if job.config.sandbox.cleanup == "never":
             return PlanRetained(reason="cleanup = never", until=None)
         try:

@@ -6,9 +6,9 @@ from typing import Any
 
 from planyard.events import outcomes, requests
 from planyard.events.envelope import Payload
-from planyard.handlers import apply, checkpoint, cleanup, resolve, rollback
+from planyard.handlers import apply, checkpoint, cleanup, push, refresh, resolve, rollback
 from planyard.handlers.job import Job
-from planyard.handlers.open import open_plan
+from planyard.handlers.open import open_plan, revert
 
 
 @dataclass(frozen=True)
@@ -26,6 +26,10 @@ HANDLERS: dict[type[Payload], Handling] = {
     requests.CheckpointRequested: Handling(checkpoint.checkpoint, "was not saved", outcomes.CheckpointFailed),
     requests.RollbackRequested: Handling(rollback.roll_back, "was not rolled back", outcomes.RollbackFailed),
     requests.ApplyRequested: Handling(apply.apply, "was not applied", outcomes.ApplyFailed),
+    requests.DryRunRequested: Handling(apply.dry_run, "would not be applied", outcomes.DryRunFailed),
+    requests.RefreshRequested: Handling(refresh.refresh, "was not refreshed", outcomes.RefreshFailed),
+    requests.PushRequested: Handling(push.push, "was not pushed", outcomes.PushFailed),
+    requests.RevertRequested: Handling(revert, "was not opened", outcomes.OpenFailed, tidy=cleanup.clean_up),
     requests.ResolveRequested: Handling(resolve.resolve, "was not resolved", outcomes.ResolveFailed),
     requests.PlanCancelled: Handling(cleanup.after_cancel, "is not cleaned up yet"),
     outcomes.PlanApplied: Handling(cleanup.after_apply, "is not cleaned up yet"),

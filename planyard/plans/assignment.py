@@ -1,8 +1,8 @@
 """A worker's hold on one request. Every write checks the fencing number, since a Redis lock can lie."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import timedelta
 from typing import Any
 
@@ -11,10 +11,11 @@ from sqlalchemy import Connection, delete, func, insert, select, update
 from planyard.errors import Cancelled
 from planyard.events import outcomes
 from planyard.events.envelope import Payload
-from planyard.events.requests import REQUESTS, ResolveRequested
+from planyard.events.requests import REQUESTS, ApplyRequested, ResolveRequested
 from planyard.events.values import Error
-from planyard.plans import receipts, records, states
+from planyard.plans import line, receipts, records, states
 from planyard.plans.database import Database
+from planyard.plans.line import Waiting
 from planyard.plans.records import Plan
 from planyard.plans.tables import claims, journals, now, plans, requests
 from planyard.plans.transitions import advance, enqueue, happen
@@ -29,9 +30,13 @@ class Superseded(Exception):
     """Another worker has taken the plan up."""
 
 
+class StartOver(Exception):
+    """Nothing has changed, and the request should be taken up afresh, as when a plan in its batch is cancelled."""
+
+
 @dataclass(frozen=True)
 class Assignment:
-    """`plan` is as it was when the request was taken up."""
+    """`plan` is as it was when the request was taken up. `met` are other plans that it has held up, or landed."""
 
     database: Database
     plan: Plan
@@ -39,6 +44,7 @@ class Assignment:
     request_id: str
     request: Payload
     attempts: int
+    met: set[str] = field(default_factory=set)
 
     def finish(self, outcome: Payload) -> None:
         """Record the request's one outcome. Raises Cancelled for a success that a cancel has overtaken."""
@@ -46,28 +52,40 @@ class Assignment:
             ending = isinstance(outcome, outcomes.Failure | outcomes.PlanCleanedUp | outcomes.PlanRetained)
             if plan.state == "cancelled" and not ending:
                 raise states.refusal(plan.id, plan.state)
+            seats = self._seats(connection)
             _drop_journal(connection, plan)
-            event = happen(connection, plan, outcome, cause=self.request_id)
-            self._update(connection, outcome=int(event.sequence))
-            if event.type in _WORK:
-                enqueue(connection, event)
+            _answer(connection, plan, self.sequence, self.request_id, outcome)
+            for seat in seats:
+                own = self._for_rider(outcome, seat.plan_id) or outcomes.PlanApplied(applied=seat.entry)
+                _answer(connection, records.get(connection, seat.plan_id), seat.sequence, seat.id, own)
+                self.met.add(seat.plan_id)
+
+    def refuse(self, rider: Waiting, outcome: outcomes.Failure) -> None:
+        """Record the outcome of a plan that waits behind this one. If it is cancelled, its own worker will."""
+        with self._writing() as (connection, _):
+            plan = records.get(connection, rider.plan.id)
+            if plan.state == "applying" and line.oldest_request(connection, plan.id).sequence == rider.sequence:
+                _answer(connection, plan, rider.sequence, rider.request_id, outcome)
 
     def notify(self, notice: outcomes.Failure, *, unless_given_up: bool = False) -> None:
         """Log a notice, unless it is the last one over again. The request stays pending."""
         with self._writing() as (connection, plan):
             if plan.error != notice.error and not (unless_given_up and _is_given_up(connection, plan.id)):
                 happen(connection, plan, notice, cause=self.request_id)
+                for seat in self._seats(connection):
+                    own = self._for_rider(notice, seat.plan_id) or notice
+                    happen(connection, records.get(connection, seat.plan_id), own, cause=seat.id)
 
-    def stand_back(self) -> None:
+    def stand_back(self, seconds: float = 1) -> None:
         """Wait for another plan; this does not count as an attempt."""
+        changes = {"attempts": self.attempts - 1, "waiting": True, "due_at": now() + timedelta(seconds=seconds)}
         with self._writing() as (connection, _):
-            self._update(connection, attempts=self.attempts - 1, waiting=True, due_at=now() + timedelta(seconds=1))
+            connection.execute(update(requests).where(requests.c.sequence == self.sequence).values(changes))
 
-    def check_wanted(self) -> None:
-        """Raise Cancelled if the plan has been."""
+    def check_wanted(self, riders: Collection[str] = ()) -> None:
+        """Raise Cancelled if the plan has been, and StartOver if one of the riders has."""
         with self.database.reading() as connection:
-            if connection.scalar(select(plans.c.state).where(plans.c.id == self.plan.id)) == "cancelled":
-                raise Cancelled("it was cancelled")
+            self._check_wanted(connection, riders)
 
     def journal(self) -> dict[str, Any] | None:
         with self.database.reading() as connection:
@@ -89,9 +107,14 @@ class Assignment:
     def open_journal(self, entry: dict[str, Any], identities: Collection[str]) -> None:
         """By the same compare-and-set as a cancel: until here the cancel wins, and from here it is refused."""
         with self._writing() as (connection, plan):
-            if plan.state == "cancelled":
-                raise Cancelled("it was cancelled")
+            riders = entry.get("riders", {})
+            self._check_wanted(connection, riders)
             advance(connection, plan)
+            for rider in records.load(connection, select(plans).where(plans.c.id.in_(riders))):
+                advance(connection, rider)
+                connection.execute(
+                    insert(journals), {"plan_id": rider.id, "leader": plan.id, "entry": riders[rider.id]}
+                )
             connection.execute(insert(journals), {"plan_id": plan.id, "entry": entry})
             for identity in identities:
                 connection.execute(insert(claims), {"identity": identity, "plan_id": plan.id})
@@ -102,8 +125,10 @@ class Assignment:
 
     def close_journal(self) -> None:
         with self._writing() as (connection, plan):
+            party = [plan, *(records.get(connection, seat.plan_id) for seat in self._seats(connection))]
             _drop_journal(connection, plan)
-            advance(connection, plan, state=states.LEADS_TO[type(self.request)], error=None)
+            for each in party:
+                advance(connection, each, state=states.LEADS_TO[type(self.request)], error=None)
 
     def rival(self, identities: Collection[str]) -> tuple[str, states.State] | None:
         """Another plan whose journal is open on one of these resources, and its state."""
@@ -121,15 +146,32 @@ class Assignment:
                 raise Superseded
             yield connection, plan
 
-    def _update(self, connection: Connection, **changes: object) -> None:
-        connection.execute(update(requests).where(requests.c.sequence == self.sequence).values(**changes))
+    def _check_wanted(self, connection: Connection, riders: Collection[str]) -> None:
+        concerned = plans.c.id.in_([self.plan.id, *riders])
+        cancelled = connection.scalars(select(plans.c.id).where(concerned, plans.c.state == "cancelled")).all()
+        if self.plan.id in cancelled:
+            raise Cancelled("it was cancelled")
+        if cancelled:
+            raise StartOver
+
+    def _seats(self, connection: Connection) -> Sequence[Any]:
+        """The riders of this plan's journal, with their requests."""
+        applying = (requests.c.subject == journals.c.plan_id, requests.c.type == ApplyRequested.event_type, _pending)
+        seats = select(journals, requests.c.sequence, requests.c.id).where(journals.c.leader == self.plan.id, *applying)
+        return connection.execute(seats.order_by(requests.c.sequence)).all()
+
+    def _for_rider(self, payload: Payload, rider: str) -> outcomes.Failure | None:
+        if not isinstance(payload, outcomes.Failure):
+            return None
+        message = f"plan {rider} is in one batch with {self.plan.id}, and {payload.error.message}"
+        return type(payload)(error=payload.error.model_copy(update={"message": message}))
 
 
 def take(database: Database, plan: str) -> Assignment | None:
     """Take up the plan's oldest pending request, if due. The attempt is counted now, as it may kill the worker."""
     with database.writing() as connection:
-        row = _oldest(connection, plan)
-        if row is None or not (row.waiting or row.due_at <= now()):
+        row = line.oldest_request(connection, plan)
+        if row is None or row.held_back or not (row.waiting or row.due_at <= now()):
             return None
         back_off = timedelta(seconds=min(0.25 * 2 ** min(row.attempts, 10), _LONGEST_BACK_OFF))
         attempt = {"attempts": row.attempts + 1, "waiting": False, "due_at": now() + back_off}
@@ -140,12 +182,21 @@ def take(database: Database, plan: str) -> Assignment | None:
 
 
 def has_due_work(connection: Connection, plan: str) -> bool:
-    row = _oldest(connection, plan)
-    return row is not None and row.due_at <= now()
+    row = line.oldest_request(connection, plan)
+    return row is not None and not row.held_back and row.due_at <= now()
+
+
+def is_held_back(connection: Connection, plan: str) -> bool:
+    row = line.oldest_request(connection, plan)
+    return row is not None and bool(row.held_back)
 
 
 def due_plans(connection: Connection) -> list[str]:
-    due = select(requests.c.subject).where(_pending, requests.c.due_at <= now()).order_by(requests.c.sequence)
+    due = (
+        select(requests.c.subject)
+        .where(_pending, requests.c.due_at <= now(), ~line.HELD_BACK)
+        .order_by(requests.c.sequence)
+    )
     return list(dict.fromkeys(connection.scalars(due)))
 
 
@@ -154,16 +205,22 @@ def waiting_plans(connection: Connection, limit: int) -> list[str]:
     return list(connection.scalars(waiting.limit(limit)))
 
 
-def _oldest(connection: Connection, plan: str) -> Any:  # noqa: ANN401 - a row
-    query = select(requests).where(requests.c.subject == plan, _pending).order_by(requests.c.sequence)
-    return connection.execute(query.limit(1)).first()
+def _answer(connection: Connection, plan: Plan, sequence: int, request_id: str, outcome: Payload) -> None:
+    event = happen(connection, plan, outcome, cause=request_id)
+    connection.execute(update(requests).where(requests.c.sequence == sequence).values(outcome=int(event.sequence)))
+    if isinstance(outcome, outcomes.PlanApplied | outcomes.ApplyFailed):
+        line.leave(connection, sequence, landed=isinstance(outcome, outcomes.PlanApplied))
+    if event.type in _WORK:
+        enqueue(connection, event)
 
 
 def _is_given_up(connection: Connection, plan: str) -> bool:
-    asked = select(requests).where(requests.c.subject == plan, requests.c.type == ResolveRequested.event_type)
+    riders = select(journals.c.plan_id).where(journals.c.leader == plan)
+    in_batch = (requests.c.subject == plan) | requests.c.subject.in_(riders)
+    asked = select(requests).where(in_batch, requests.c.type == ResolveRequested.event_type)
     return connection.execute(asked.where(_pending)).first() is not None
 
 
 def _drop_journal(connection: Connection, plan: Plan) -> None:
     connection.execute(delete(claims).where(claims.c.plan_id == plan.id))
-    connection.execute(delete(journals).where(journals.c.plan_id == plan.id))
+    connection.execute(delete(journals).where((journals.c.plan_id == plan.id) | (journals.c.leader == plan.id)))

@@ -28,8 +28,8 @@ def collect(
     """Kept plans go once past their retention; or now, if they are named or `everything` is asked for."""
     with yard.database.reading() as connection:
         kept = select(plans.c.id).where(plans.c.cleanup == "retained").order_by(plans.c.number)
+        chosen = [records.resolve(connection, typed) for typed in named]
         if named:
-            chosen = [records.resolve(connection, typed) for typed in named]
             for plan in chosen:
                 if plan.state in states.UNFINISHED:
                     raise states.refusal(plan.id, plan.state)
@@ -40,7 +40,8 @@ def collect(
 
     errors = {} if dry_run else _remove(yard, doomed)
     removed = [{"kind": "plan", "name": plan, "bytes": None} for plan in doomed if plan not in errors]
-    on_host = yard.broker.ask("collect", _SECONDS, dry_run=dry_run, scheduled=scheduled)
+    wanted = {"named": [plan.id for plan in chosen], "everything": everything}
+    on_host = yard.broker.ask("collect", _SECONDS, dry_run=dry_run, scheduled=scheduled, **wanted)
     removed += on_host["removed"]
     if forgotten := history.forget(yard.database, config.load(yard.home).yard.history, dry_run=dry_run):
         removed.append({"kind": "events", "name": f"{forgotten:,} of the oldest", "bytes": None})

@@ -12,7 +12,7 @@ from sqlalchemy import URL, Connection, create_engine, event, text
 from planyard import reserve
 from planyard.errors import BadConfig
 
-REVISION = "0001"
+REVISION = "0002"
 
 _PRAGMAS = ("journal_mode=WAL", "synchronous=FULL", "fullfsync=ON", "foreign_keys=ON", "journal_size_limit=4194304")
 

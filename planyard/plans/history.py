@@ -4,6 +4,7 @@ from datetime import timedelta
 
 from sqlalchemy import Connection, delete, func, select
 
+from planyard.plans import gate_runs
 from planyard.plans.database import Database
 from planyard.plans.tables import events, now, plans, requests
 
@@ -28,6 +29,7 @@ def forget(database: Database, age: timedelta, *, dry_run: bool) -> int:
         ended = (plans.c.cleanup == "done") | (plans.c.state == "failed")
         with database.writing() as connection:
             connection.execute(delete(plans).where(ended, plans.c.updated_at < horizon))
+            gate_runs.forget_unused(connection)
     return int(end - first)
 
 

@@ -4,6 +4,8 @@ import base64
 import hashlib
 import re
 import socket
+from dataclasses import dataclass
+from datetime import timedelta
 from pathlib import Path
 
 from sqlalchemy import Connection, delete, func, insert, select, update
@@ -11,10 +13,11 @@ from sqlalchemy import Connection, delete, func, insert, select, update
 from planyard import urls
 from planyard.config import Config
 from planyard.errors import AlreadyDone, BadRequest, LimitExceeded
-from planyard.events.requests import OpenRequested, Wanted
+from planyard.events.requests import OpenRequested, Request, Wanted
 from planyard.events.values import Resource, SandboxRef
 from planyard.home import Home
 from planyard.plans import log, records, resources, states, tables
+from planyard.plans.records import Plan
 from planyard.plans.tables import plans
 from planyard.plans.transitions import advance, enqueue
 
@@ -25,6 +28,23 @@ _ID = re.compile(r"(?!.*\.\.)(?!.*\.(lock)?$)[A-Za-z0-9][A-Za-z0-9._-]{0,63}")
 def generated_id(request_id: str) -> str:
     """The same for a request that is sent again."""
     return "p-" + base64.b32encode(hashlib.sha256(request_id.encode()).digest()).decode()[:8].lower()
+
+
+@dataclass(frozen=True)
+class New:
+    """A plan that is about to be made."""
+
+    id: str
+    request_id: str
+    resources: list[Resource]
+    title: str | None
+    labels: dict[str, str]
+    ttl: timedelta
+    reverts: Plan | None = None
+
+    @property
+    def generated(self) -> bool:
+        return self.id == generated_id(self.request_id)
 
 
 def accept(
@@ -38,52 +58,64 @@ def accept(
     directory: Path | None,
 ) -> int:
     """Returns the request's sequence. Raises AlreadyDone if the plan is there, with these resources."""
-    if not _ID.fullmatch(plan_id):
+    chosen = resources.resolve(request, config, home, directory)
+    ttl = config.sandbox.ttl if request.ttl is None else request.ttl
+    new = New(plan_id, request_id, chosen, request.title, request.labels, ttl)
+    admit(connection, new, config)
+    named = [
+        Wanted(name=each.name, source=urls.hide_password(each.source), strategy=each.strategy, branch=each.branch)
+        for each in chosen
+    ]
+    return create(connection, new, request.model_copy(update={"resources": named}))
+
+
+def admit(connection: Connection, new: New, config: Config) -> None:
+    """Raise unless the yard can take this plan, under its id."""
+    if not _ID.fullmatch(new.id):
         raise BadRequest(
-            f"{plan_id!r} cannot be a plan's id",
+            f"{new.id!r} cannot be a plan's id",
             hint="use at most 64 letters, digits, - and _, starting with a letter or digit",
         )
-    chosen = resources.resolve(request, config, home, directory)
-    generated = plan_id == generated_id(request_id)
-    earlier = records.find(connection, plan_id)
+    earlier = records.find(connection, new.id)
     if earlier and earlier.state != "failed":
-        if generated or _essence(earlier.resources) != _essence(chosen):
-            raise BadRequest(f"there is already a plan {plan_id!r}, with other resources", hint="choose another id")
-        raise AlreadyDone(f"there is already a plan {plan_id!r}, with these resources")
-    if not generated:
-        _check_case(connection, plan_id)
+        if new.generated or new.reverts or _essence(earlier.resources) != _essence(new.resources):
+            raise BadRequest(f"there is already a plan {new.id!r}, with other resources", hint="choose another id")
+        raise AlreadyDone(f"there is already a plan {new.id!r}, with these resources")
+    if not new.generated:
+        _check_case(connection, new.id)
     if records.count_unfinished(connection) >= config.limits.open_plans:
         raise LimitExceeded(
             f"the yard has {config.limits.open_plans:,} unfinished plans, which is its limit",
             hint="apply or cancel some, or raise `limits.open_plans` in the config",
         )
 
-    refs = {each.name: SandboxRef(strategy=each.strategy, source=urls.hide_password(each.source)) for each in chosen}
-    named = [
-        Wanted(name=each.name, source=refs[each.name].source, strategy=each.strategy, branch=each.branch)
-        for each in chosen
-    ]
-    event = log.append(connection, request.model_copy(update={"resources": named}), plan_id, event_id=request_id)
+
+def create(connection: Connection, new: New, request: Request) -> int:
+    """Log the request, and make its plan."""
+    event = log.append(connection, request, new.id, event_id=new.request_id)
+    refs = {
+        each.name: SandboxRef(strategy=each.strategy, source=urls.hide_password(each.source)) for each in new.resources
+    }
     fields = {
-        "state": states.LEADS_TO[OpenRequested],
+        "state": states.LEADS_TO[type(request)],
         "number": int(event.sequence),
-        "title": request.title,
-        "resources": [resource.model_dump(mode="json") for resource in chosen],
+        "title": new.title,
+        "resources": [resource.model_dump(mode="json") for resource in new.resources],
         "sandboxes": {name: ref.model_dump(mode="json") for name, ref in refs.items()},
         "error": None,
-        "ttl": (config.sandbox.ttl if request.ttl is None else request.ttl).total_seconds(),
+        "ttl": new.ttl.total_seconds(),
+        "reverts": new.reverts and new.reverts.id,
     }
-    if earlier is None:
-        times = dict.fromkeys(("created_at", "updated_at", "expires_at"), event.time)
-        first = {"id": plan_id, "generated": generated, "version": 0, "fence": 0, "host": socket.gethostname()}
-        connection.execute(insert(plans), fields | times | first)
+    # Nothing is left of a plan that failed to open, so its id can be tried again.
+    if connection.execute(update(plans).where(plans.c.id == new.id).values(fields)).rowcount:
+        connection.execute(delete(tables.labels).where(tables.labels.c.plan_id == new.id))
     else:
-        # Nothing is left of a plan that failed to open, so its id can be tried again.
-        connection.execute(update(plans).where(plans.c.id == plan_id).values(fields))
-        connection.execute(delete(tables.labels).where(tables.labels.c.plan_id == plan_id))
-    advance(connection, records.get(connection, plan_id))
-    for key, value in request.labels.items():
-        connection.execute(insert(tables.labels), {"plan_id": plan_id, "key": key, "value": value})
+        times = dict.fromkeys(("created_at", "updated_at", "expires_at"), event.time)
+        first = {"id": new.id, "generated": new.generated, "version": 0, "fence": 0, "host": socket.gethostname()}
+        connection.execute(insert(plans), fields | times | first)
+    advance(connection, records.get(connection, new.id))
+    for key, value in new.labels.items():
+        connection.execute(insert(tables.labels), {"plan_id": new.id, "key": key, "value": value})
     return enqueue(connection, event)
 
 

@@ -14,6 +14,13 @@ from planyard.plans import tables
 from planyard.plans.states import UNFINISHED, Cleanup, State
 from planyard.plans.tables import plans
 
+_ahead = tables.line.alias("ahead")
+_PLACES = (
+    select(tables.line.c.plan_id, func.count(_ahead.c.plan_id.distinct()))
+    .join(_ahead, (_ahead.c.lane == tables.line.c.lane) & (_ahead.c.sequence <= tables.line.c.sequence))
+    .group_by(tables.line.c.plan_id)
+)
+
 
 class Plan(Value):
     """What users see of a plan; the excluded fields are the yard's own."""
@@ -34,6 +41,10 @@ class Plan(Value):
     cleanup: Cleanup | None
     retained_until: datetime | None
     retained_reason: str | None
+    reverts: str | None
+    # Of an apply that is pending; 1 is the head of the line.
+    place: int | None = None
+    base: str | None = Field(exclude=True)
     resources: list[Resource] = Field(exclude=True)
     number: int = Field(exclude=True)
     fence: int = Field(exclude=True)
@@ -57,6 +68,9 @@ class Plan(Value):
         """A plan is shown only to the yard's owner, who may work in it."""
         given = {resource.name: urls.without_driver(resource.source) for resource in self.resources}
         return {name: ref.model_copy(update={"url": _usable(ref.url, given[name])}) for name, ref in sandboxes.items()}
+
+    def commit_message(self, given: str | None) -> str:
+        return next(text for text in (given, self.title, f"Apply plan {self.id}") if text and text.strip())
 
     @property
     def next_checkpoint(self) -> str:
@@ -129,4 +143,7 @@ def load(connection: Connection, query: Select[Any]) -> list[Plan]:
         found[row.plan_id]["checkpoints"].append(
             {"id": f"c-{row.number}", "name": row.name, "created_at": row.created_at}
         )
+    if applying := [plan for plan, fields in found.items() if fields["state"] == "applying"]:
+        for plan, place in connection.execute(_PLACES.where(tables.line.c.plan_id.in_(applying))):
+            found[plan]["place"] = place
     return [Plan.model_validate(fields) for fields in found.values()]

@@ -6,17 +6,20 @@ from planyard.errors import AlreadyDone, Cancelled, WrongState
 from planyard.events import outcomes, requests
 from planyard.events.envelope import Payload
 
-State = Literal["opening", "open", "rolling_back", "applying", "applied", "cancelled", "failed", "stuck"]
+State = Literal["opening", "open", "rolling_back", "refreshing", "applying", "applied", "cancelled", "failed", "stuck"]
 Cleanup = Literal["pending", "done", "retained"]
 
-UNFINISHED: tuple[State, ...] = ("opening", "open", "rolling_back", "applying", "stuck")
+UNFINISHED: tuple[State, ...] = ("opening", "open", "rolling_back", "refreshing", "applying", "stuck")
 
 # The states in which each request is accepted. A cancel is also refused once a journal is written.
 ACCEPTED_IN: dict[type[Payload], tuple[State, ...]] = {
     requests.CheckpointRequested: ("open",),
     requests.RollbackRequested: ("open",),
     requests.ApplyRequested: ("open",),
-    requests.PlanCancelled: ("opening", "open", "rolling_back", "applying"),
+    requests.DryRunRequested: ("open",),
+    requests.RefreshRequested: ("open",),
+    requests.PushRequested: ("open",),
+    requests.PlanCancelled: ("opening", "open", "rolling_back", "refreshing", "applying"),
     requests.ResolveRequested: ("stuck",),
     requests.CleanupRequested: ("applied", "cancelled"),
 }
@@ -30,11 +33,15 @@ DONE_IN: dict[type[Payload], tuple[State, ...]] = {
 # Events that are not here leave the state as it is.
 LEADS_TO: dict[type[Payload], State] = {
     requests.OpenRequested: "opening",
+    requests.RevertRequested: "opening",
     outcomes.PlanOpened: "open",
     outcomes.OpenFailed: "failed",
     requests.RollbackRequested: "rolling_back",
     outcomes.RolledBack: "open",
     outcomes.RollbackFailed: "open",
+    requests.RefreshRequested: "refreshing",
+    outcomes.PlanRefreshed: "open",
+    outcomes.RefreshFailed: "open",
     requests.ApplyRequested: "applying",
     outcomes.PlanApplied: "applied",
     outcomes.ApplyFailed: "open",
@@ -48,6 +55,7 @@ _REFUSALS: dict[State, tuple[str, str]] = {
     "opening": ("is still opening", _WAIT),
     "open": ("is still open", "apply or cancel it first"),
     "rolling_back": ("is rolling back", _WAIT),
+    "refreshing": ("is refreshing", _WAIT),
     "applying": ("is already applying", _WAIT),
     "applied": ("is already applied", _NEW_PLAN),
     "cancelled": ("is cancelled", _NEW_PLAN),

@@ -9,11 +9,11 @@ from sqlalchemy import Connection, select, update
 from sqlalchemy.exc import DBAPIError
 
 from planyard import config
-from planyard.errors import AlreadyDone, BadRequest, LimitExceeded, PlanyardError, WrongState
+from planyard.errors import AlreadyDone, BadRequest, LimitExceeded, NotFound, PlanyardError, WrongState
 from planyard.events import requests
 from planyard.events.outcomes import RequestRejected
 from planyard.events.values import Error
-from planyard.plans import log, opening, records, states, tables
+from planyard.plans import line, log, opening, records, reverting, states, tables
 from planyard.plans.records import Plan
 from planyard.plans.tables import now
 from planyard.plans.transitions import enqueue, happen
@@ -71,8 +71,21 @@ def _accept(connection: Connection, yard: Yard, submission: Submission, fault: P
             home=yard.home,
             directory=submission.directory,
         )
+    if isinstance(request, requests.RevertRequested):
+        return reverting.accept(connection, submission.subject, submission.id, request, settings)
     plan = records.get(connection, submission.subject)
     states.check(plan.id, plan.state, type(request))
+    request = _examine(connection, plan, request, settings)
+    sequence = enqueue(connection, happen(connection, plan, request, event_id=submission.id))
+    if isinstance(request, requests.ApplyRequested):
+        line.join(connection, plan, sequence)
+    return sequence
+
+
+def _examine(
+    connection: Connection, plan: Plan, request: requests.Request, settings: config.Config
+) -> requests.Request:
+    """The request as it is logged. Raises if the plan cannot take it."""
     match request:
         case requests.PlanCancelled():
             request = _cancelling(connection, plan, request)
@@ -80,12 +93,19 @@ def _accept(connection: Connection, yard: Yard, submission: Submission, fault: P
             request = request.model_copy(update={"stuck_in": _hurry(connection, plan)[0]})
         case requests.CleanupRequested() if plan.cleanup != "retained":
             raise AlreadyDone(f"plan {plan.id} has no sandboxes that were kept")
-        case requests.CheckpointRequested() if len(plan.checkpoints) >= settings.limits.checkpoints:
+        case requests.RefreshRequested(reset=reset) if unknown := set(reset) - plan.sandboxes.keys():
+            raise NotFound(
+                f"plan {plan.id} has no resource {min(unknown)!r}",
+                hint=f"its resources are {', '.join(plan.sandboxes)}",
+            )
+        case requests.CheckpointRequested() | requests.RefreshRequested() if (
+            len(plan.checkpoints) >= settings.limits.checkpoints
+        ):
             raise LimitExceeded(
                 f"plan {plan.id} has {len(plan.checkpoints):,} checkpoints, which is the limit",
                 hint="apply it and go on in a new plan, or raise `limits.checkpoints` in the config",
             )
-    return enqueue(connection, happen(connection, plan, request, event_id=submission.id))
+    return request
 
 
 def _parse(submission: Submission) -> requests.Request:

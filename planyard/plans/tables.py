@@ -73,6 +73,9 @@ plans = Table(
     Column("title", Text),
     Column("resources", JSON, nullable=False),
     Column("sandboxes", JSON, nullable=False),
+    # The refresh that its work stands on, by the checkpoint which that took.
+    Column("base", Text),
+    Column("reverts", Text),
     Column("applied", JSON),
     Column("error", JSON),
     Column("cleanup", Text),
@@ -84,6 +87,7 @@ plans = Table(
     Column("updated_at", Time, nullable=False),
     Index("plans_by_state", "state", "expires_at"),
     Index("plans_by_cleanup", "cleanup"),
+    Index("plans_by_reverted", "reverts"),
 )
 
 labels = Table(
@@ -101,6 +105,7 @@ checkpoints = Table(
     _plan_key(),
     Column("number", Integer, primary_key=True),
     Column("name", Text),
+    Column("base", Text),
     Column("created_at", Time, nullable=False),
 )
 
@@ -124,7 +129,42 @@ requests = Table(
     ),
 )
 
-journals = Table("journals", metadata, _plan_key(), Column("entry", JSON, nullable=False))
+# A pending apply has a row for each branch, folder and database that it would change.
+line = Table(
+    "line",
+    metadata,
+    _plan_key(),
+    Column("lane", Text, primary_key=True),
+    Column("sequence", BigInteger, nullable=False),
+    # The state of the sources on which a gate failed with no plan merged.
+    Column("broken_at", Text),
+    Index("line_in_order", "lane", "sequence"),
+    Index("line_by_request", "sequence"),
+)
+
+# A row with a `leader` is a seat in that plan's journal, and holds only what is applied for its own plan.
+journals = Table("journals", metadata, _plan_key(), Column("leader", Text), Column("entry", JSON, nullable=False))
+
+gate_runs = Table(
+    "gate_runs",
+    metadata,
+    Column("number", Integer, primary_key=True),
+    Column("resource", Text, nullable=False),
+    Column("step", Text, nullable=False),
+    Column("plans", JSON, nullable=False),
+    Column("started_at", Time, nullable=False),
+    Column("seconds", Float, nullable=False),
+    Column("failure", Text),
+    Column("output", Text, nullable=False),
+)
+
+gate_logs = Table(
+    "gate_logs",
+    metadata,
+    _plan_key(),
+    Column("run", Integer, ForeignKey("gate_runs.number"), primary_key=True),
+    Index("gate_logs_by_run", "run"),
+)
 
 # A resource has at most one open journal.
 claims = Table("claims", metadata, Column("identity", Text, primary_key=True), _plan_key(primary=False))

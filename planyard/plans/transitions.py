@@ -3,7 +3,7 @@
 from datetime import timedelta
 from typing import Any
 
-from sqlalchemy import Connection, delete, insert, update
+from sqlalchemy import Connection, delete, insert, select, update
 
 from planyard.errors import WrongState
 from planyard.events import outcomes, requests
@@ -60,8 +60,14 @@ def _own_changes(connection: Connection, plan: Plan, payload: Payload, data: dic
     match payload:
         case outcomes.PlanOpened():
             return {"sandboxes": data["sandboxes"]}
-        case outcomes.CheckpointCreated(checkpoint=checkpoint) | outcomes.RolledBack(saved=checkpoint):
+        case outcomes.CheckpointCreated(checkpoint=checkpoint):
             _add_checkpoint(connection, plan, checkpoint)
+        case outcomes.RolledBack(saved=checkpoint, restored=restored):
+            _add_checkpoint(connection, plan, checkpoint)
+            return {"base": restored and _base_at(connection, plan, restored)}
+        case outcomes.PlanRefreshed(saved=checkpoint):
+            _add_checkpoint(connection, plan, checkpoint)
+            return {"base": checkpoint.id}
         case outcomes.PlanResolved(saved=saved):
             if saved:
                 _add_checkpoint(connection, plan, saved)
@@ -80,4 +86,10 @@ def _own_changes(connection: Connection, plan: Plan, payload: Payload, data: dic
 
 def _add_checkpoint(connection: Connection, plan: Plan, checkpoint: Checkpoint) -> None:
     row = {"number": len(plan.checkpoints) + 1, "name": checkpoint.name, "created_at": checkpoint.created_at}
-    connection.execute(insert(tables.checkpoints).values(plan_id=plan.id, **row))
+    connection.execute(insert(tables.checkpoints).values(plan_id=plan.id, base=plan.base, **row))
+
+
+def _base_at(connection: Connection, plan: Plan, checkpoint: str) -> str | None:
+    saved = tables.checkpoints.c
+    wanted = saved.plan_id == plan.id, saved.number == int(checkpoint.removeprefix("c-"))
+    return connection.execute(select(saved.base).where(*wanted)).scalar()

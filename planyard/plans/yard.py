@@ -23,11 +23,11 @@ class Yard:
         self.broker = Broker(f"unix://{quote(str(home.redis_socket))}")
         self.streams = Streams(self.broker.redis)
 
-    def announce(self, wake: str | None = None, *, urgent: bool = False) -> None:
-        """After a commit: mirror the log, and wake a plan. If Redis is away, the sweeper does both later."""
+    def announce(self, *wake: str | None, urgent: bool = False) -> None:
+        """After a commit: mirror the log, and wake plans. If Redis is away, the sweeper does both later."""
         try:
-            if wake:
-                self.broker.wake(wake, urgent=urgent)
+            for plan in filter(None, wake):
+                self.broker.wake(plan, urgent=urgent)
             log.mirror(self.database, self.streams)
         except AWAY as error:
             logger.warning("Redis is away; the sweeper will catch up", error=str(error))

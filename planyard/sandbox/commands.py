@@ -6,13 +6,28 @@ import tempfile
 import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from dataclasses import dataclass
 from datetime import timedelta
 from pathlib import Path
 
 from planyard import durations, processes
 from planyard.errors import readable
 
-_TAIL_BYTES = 4000
+OUTPUT_KEPT = 256 << 10
+_OUTPUT_IN_AN_ERROR = 4000
+
+
+@dataclass(frozen=True)
+class Ran:
+    """`failure` says how the command failed, if it did. `output` is the end of what it printed."""
+
+    failure: str | None
+    output: str
+
+    @property
+    def ending(self) -> str:
+        tail = self.output[-_OUTPUT_IN_AN_ERROR:].strip()
+        return f"{self.failure}; its output ends:\n{tail}" if tail else str(self.failure)
 
 
 def run(
@@ -23,8 +38,8 @@ def run(
     register: Path,
     limit: timedelta,
     check: Callable[[], None],
-) -> str | None:
-    """Returns None, or how the command failed and the end of its output. `check` raises to stop it early."""
+) -> Ran:
+    """`check` raises to stop it early."""
     register.mkdir(exist_ok=True)
     deadline = time.monotonic() + limit.total_seconds()
     with (
@@ -49,9 +64,10 @@ def run(
         finally:
             if process.returncode != 0:
                 processes.stop(register)
-        if status == 0:
-            return None
-        output.seek(max(0, output.seek(0, os.SEEK_END) - _TAIL_BYTES))
-        tail = readable(output.read()).strip()
+        cut = output.seek(max(0, output.seek(0, os.SEEK_END) - OUTPUT_KEPT))
+        # No database takes NUL in text.
+        tail = f"[{cut:,} earlier bytes are not kept]\n" * bool(cut) + readable(output.read(OUTPUT_KEPT)).replace(
+            "\0", "\\0"
+        )
     ending = f"ran past its limit of {durations.spell(limit)}" if status is None else f"exited with status {status}"
-    return f"{ending}; its output ends:\n{tail}" if tail else ending
+    return Ran(None if status == 0 else ending, tail)

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 from planyard.errors import NotFound
 from planyard.events.values import Applied, Diff
+from planyard.home import Home
 from planyard.sandbox import disk
 from planyard.sandbox.manager import SandboxManager
 from planyard.sandbox.parallel import each
@@ -24,6 +25,15 @@ def keep(manager: SandboxManager, applied: Mapping[str, Applied]) -> None:
         disk.flush([draft, *draft.rglob("*")])
         draft.rename(folder)
     disk.flush([folder.parent])
+
+
+def forget(home: Home, plan: str) -> None:
+    """Renamed first, so that half of it is never taken for the whole."""
+    going = home.landed / f".{plan}"
+    disk.remove(going)
+    if (home.landed / plan).exists():
+        (home.landed / plan).rename(going)
+        disk.remove(going)
 
 
 def of(manager: SandboxManager, plan: str, applied: Mapping[str, Applied]) -> dict[str, Landed]:

@@ -133,9 +133,13 @@ class SandboxManager:
         """What the frozen work would change in the sources now. Raises Conflict."""
         return each(self.applicable, lambda sandbox: sandbox.prepare_apply(sandbox.scratch(), message))
 
-    def claimed(self, journal: Journal, *, shared: bool = False) -> AbstractContextManager[list[str]]:
+    def check_unclaimed(self, journal: Journal) -> None:
+        """Before slow work that a stuck plan would make vain."""
+        journal.check_unclaimed(list(each(self.applicable, lambda sandbox: sandbox.identity).values()))
+
+    def claimed(self, journal: Journal) -> AbstractContextManager[list[str]]:
         """Keep other plans' applies off the sources. Gives their identities; raises Busy."""
-        return self._claimed(journal, self.applicable, shared=shared)
+        return self._claimed(journal, self.applicable, shared=False)
 
     def commit_all(
         self,

@@ -14,7 +14,7 @@ from planyard.errors import PlanyardError
 from planyard.events.values import Resource
 from planyard.plans import records, states
 from planyard.plans.yard import Yard
-from planyard.sandbox import locks, shelves
+from planyard.sandbox import landed, locks, shelves
 from planyard.sandbox.manager import SandboxManager, removal_marker
 from planyard.sandbox.parallel import explain
 from planyard.sandbox.strategy import Site
@@ -24,7 +24,9 @@ from planyard.workers.locks import holding
 _OWN_LOCK = re.compile(r"plan-.+|setup-\d+|[0-9a-f]{32}")
 
 
-def collect(yard: Yard, *, dry_run: bool, scheduled: bool) -> dict[str, list[dict[str, Any]]]:
+def collect(
+    yard: Yard, *, dry_run: bool, scheduled: bool, named: list[str], everything: bool
+) -> dict[str, list[dict[str, Any]]]:
     settings = config.load(yard.home)
     removed: list[dict[str, Any]] = []
     failed = []
@@ -34,6 +36,13 @@ def collect(yard: Yard, *, dry_run: bool, scheduled: bool) -> dict[str, list[dic
                 removed.append({"kind": "orphan", "name": site.plan, "bytes": None})
         except (PlanyardError, OSError) as error:
             failed.append(explain(error).to_json())
+    for kept in sorted(yard.home.landed.iterdir()):
+        with suppress(FileNotFoundError):  # another gc has just removed it
+            is_due = kept.name.startswith(".") or _age(kept) >= settings.sandbox.retention.total_seconds()
+            if everything or kept.name in named or is_due:
+                removed.append({"kind": "revert", "name": kept.name.lstrip("."), "bytes": None})
+                if not dry_run:
+                    landed.forget(yard.home, kept.name.lstrip("."))
     freed = shelves.clear_unused(yard.home.bases, dry_run=dry_run)
     removed += [{"kind": "base", "name": name, "bytes": size} for name, size in freed.items()]
     for log in yard.home.logs.glob("*.log.1"):

@@ -3,7 +3,6 @@
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from pathlib import Path
 
 from redis import RedisError
 from redis.lock import Lock
@@ -19,10 +18,6 @@ def key(plan: str) -> str:
     return f"planyard:lock:{plan}"
 
 
-def lock_file(yard: Yard, plan: str) -> Path:
-    return yard.home.locks / f"plan-{plan}"
-
-
 @contextmanager
 def holding(yard: Yard, plan: str, patience: float = 0) -> Iterator[None]:
     """Take the plan's Redis lock, and one on this host that does not expire under a paused holder. Raises Busy."""
@@ -32,12 +27,12 @@ def holding(yard: Yard, plan: str, patience: float = 0) -> Iterator[None]:
     released = threading.Event()
     threading.Thread(target=_renew, args=(lock, released), daemon=True).start()
     try:
-        with locks.hold(lock_file(yard, plan), patience=patience):
+        with locks.hold(yard.home.plan_lock(plan), patience=patience):
             try:
                 yield
             finally:
                 if not (yard.home.plans / plan).exists():
-                    lock_file(yard, plan).unlink()
+                    yard.home.plan_lock(plan).unlink()
     finally:
         released.set()
         # It has expired or Redis is away; either way it is free, and an error here would hide the real one.

@@ -7,7 +7,9 @@ from typing import Any
 from planyard import config
 from planyard.errors import WrongState
 from planyard.plans import records, states
+from planyard.plans.records import Plan
 from planyard.plans.yard import Yard
+from planyard.sandbox import landed
 from planyard.sandbox.locks import Busy
 from planyard.sandbox.manager import SandboxManager
 from planyard.sandbox.strategy import Site
@@ -19,26 +21,37 @@ _PATIENCE_SECONDS = 20
 
 
 def diff(yard: Yard, plan: str, *, patch: bool) -> dict[str, Any]:
-    with _sandboxes(yard, plan) as sandboxes:
-        diffs = sandboxes.diff_all(patch=patch)
+    with _holding(yard, plan) as (found, sandboxes):
+        if found.applied is not None and found.cleanup != "retained":
+            if sandboxes.are_whole():  # its clean-up has not come yet
+                landed.keep(sandboxes, found.applied)
+            diffs = landed.diff(sandboxes, found.applied, patch=patch)
+        else:
+            _check_in_use(found)
+            diffs = sandboxes.diff_all(patch=patch)
     return {name: each.model_dump(mode="json") for name, each in diffs.items()}
 
 
 def revive(yard: Yard, plan: str) -> None:
     """Mount again what a restart has unmounted."""
-    with _sandboxes(yard, plan) as sandboxes:
+    with _holding(yard, plan) as (found, sandboxes):
+        _check_in_use(found)
         sandboxes.revive_all()
 
 
+def _check_in_use(plan: Plan) -> None:
+    if plan.state != "open" and plan.cleanup != "retained":
+        raise states.refusal(plan.id, plan.state)
+
+
 @contextmanager
-def _sandboxes(yard: Yard, plan: str) -> Iterator[SandboxManager]:
+def _holding(yard: Yard, plan: str) -> Iterator[tuple[Plan, SandboxManager]]:
     try:
         with holding(yard, plan, _PATIENCE_SECONDS):
             with yard.database.reading() as connection:
                 found = records.get(connection, plan)
-            if found.state != "open" and found.cleanup != "retained":
-                raise states.refusal(plan, found.state)
-            yield SandboxManager(Site(yard.home, plan, config.load(yard.home).limits.plan_disk), found.resources)
+            site = Site(yard.home, plan, config.load(yard.home).limits.plan_disk, found.base)
+            yield found, SandboxManager(site, found.resources)
     except Busy:
         raise WrongState(f"plan {plan} is busy", hint=f"wait for it with `planyard wait {plan}`") from None
     finally:

@@ -8,11 +8,12 @@ from sqlalchemy.exc import DBAPIError
 from planyard import config
 from planyard.errors import Abandoned, BadConfig, CleanupIncomplete, PlanyardError, Stuck
 from planyard.events import outcomes
+from planyard.events.requests import ApplyRequested
 from planyard.events.values import Error
 from planyard.handlers.job import Job
 from planyard.handlers.table import HANDLERS, Handling
-from planyard.plans import assignment, trouble
-from planyard.plans.assignment import Assignment, Superseded
+from planyard.plans import assignment, line, trouble
+from planyard.plans.assignment import Assignment, StartOver, Superseded
 from planyard.plans.yard import Yard
 from planyard.sandbox.locks import Busy
 from planyard.sandbox.manager import SandboxManager
@@ -37,23 +38,29 @@ def wake(yard: Yard, plan: str) -> None:
 
 
 def _work_off(yard: Yard, plan: str) -> None:
+    with yard.database.reading() as connection:
+        # Without taking its lock, which the head of the line may want.
+        if assignment.is_held_back(connection, plan):
+            return
     with suppress(Busy, Superseded):
         while True:
             with holding(yard, plan):
                 while (work := assignment.take(yard.database, plan)) and _attempt(yard, work):
-                    _wake_those_waiting(yard)
+                    _wake_those_waiting(yard, work)
             with yard.database.reading() as connection:
                 if work or not assignment.has_due_work(connection, plan):
                     return
 
 
 def _attempt(yard: Yard, work: Assignment) -> bool:
-    """True if the request now has its outcome."""
+    """True if the plan's work can go on at once."""
     handling = HANDLERS[type(work.request)]
     with structlog.contextvars.bound_contextvars(plan=work.plan.id, request=work.request_id):
         log.info("handling", type=work.request.event_type, attempt=work.attempts)
         try:
             _handle(work, handling, *_job(yard, work))
+        except StartOver:
+            work.stand_back(0)
         except Busy as busy:
             work.stand_back()
             yard.announce(busy.plan)
@@ -106,8 +113,7 @@ def _give_notice(work: Assignment, handling: Handling, error: PlanyardError) -> 
 
 
 def _about(work: Assignment, what: str, error: PlanyardError, code: str | None = None) -> Error:
-    fields = error.to_json()
-    return Error(**fields | {"message": f"plan {work.plan.id} {what}: {fields['message']}", "code": code or error.code})
+    return Error.of(error).about(work.plan.id, what).model_copy(update={"code": code or error.code})
 
 
 def _job(yard: Yard, work: Assignment) -> tuple[Job, BadConfig | None]:
@@ -116,16 +122,17 @@ def _job(yard: Yard, work: Assignment) -> tuple[Job, BadConfig | None]:
         settings, fault = config.load(yard.home), None
     except BadConfig as error:
         settings, fault = config.Config(), error
-    site = Site(yard.home, work.plan.id, settings.limits.plan_disk)
+    site = Site(yard.home, work.plan.id, settings.limits.plan_disk, work.plan.base)
     sandboxes, resumed = SandboxManager(site, work.plan.resources), work.journal() is not None
-    return Job(work.plan, sandboxes, SqlJournal(work), settings, work.check_wanted, resumed, work.previous_error), fault
+    return Job(work, sandboxes, SqlJournal(work), settings, resumed, yard.announce), fault
 
 
-def _wake_those_waiting(yard: Yard) -> None:
+def _wake_those_waiting(yard: Yard, work: Assignment) -> None:
     with yard.database.reading() as connection:
+        freed = [*line.heads(connection), *work.met] if isinstance(work.request, ApplyRequested) else []
+        due = [plan for plan in dict.fromkeys(freed) if assignment.has_due_work(connection, plan)]
         waiting = assignment.waiting_plans(connection, limit=2)
-    for plan in waiting:
-        yard.announce(plan)
+    yard.announce(*(plan for plan in (*due, *waiting) if plan != work.plan.id))
 
 
 def wake_if_due(yard: Yard, plan: str) -> None:

@@ -134,7 +134,7 @@ class Apply(Scenario):
 
     def learn(self):
         self.new = self.world.sources()
-        assert all(self.new[name] != self.old[name] for name in self.old)
+        assert all(self.new[name] != self.old[name] for name in self.old), self.world.plan().error
 
     def check_outcome(self, outcome):
         if outcome == "PLAN_APPLIED":

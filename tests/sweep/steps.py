@@ -19,7 +19,9 @@ import psycopg
 import redis
 from sqlalchemy.engine.default import DefaultDialect
 
+from planyard.errors import PlanyardError
 from planyard.sandbox import disk, parallel
+from planyard.sandbox.databases.postgres.server import Server
 from planyard.sandbox.git.runner import Git, GitFailed
 
 MODES = ("once", "always", "lie", "kill", "kill twice")
@@ -69,6 +71,7 @@ class Steps:
         self._wrap(disk, "_sync_all", partial(_file_step, "syncfs"), _io_error)
         self._wrap(subprocess, "run", _command, _io_error)
         self._wrap(Git, "attempt", lambda _git, *words: _command(["git", *words]), partial(GitFailed, "git failed"))
+        self._wrap(Server, "run", lambda _server, tool, *_: f"run {tool}", partial(PlanyardError, "the tool failed"))
         self._wrap(DefaultDialect, "do_commit", lambda *_: "state write", _sqlite_error)
         self._wrap(redis.Redis, "execute_command", _publishing, redis.ConnectionError)
         self._wrap(psycopg.Connection, "execute", partial(_statement, "postgresql"), psycopg.OperationalError)

@@ -14,6 +14,7 @@ ANSWERS = {
     "opening": ["wrong_state", "wrong_state", "wrong_state", "accepted"],
     "open": ["accepted", "accepted", "accepted", "accepted"],
     "rolling_back": ["wrong_state", "wrong_state", "wrong_state", "accepted"],
+    "refreshing": ["wrong_state", "wrong_state", "wrong_state", "accepted"],
     "applying": ["wrong_state", "wrong_state", "wrong_state", "accepted"],
     "applied": ["wrong_state", "wrong_state", "already_done", "wrong_state"],
     "cancelled": ["cancelled", "cancelled", "cancelled", "already_done"],

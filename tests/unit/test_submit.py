@@ -46,7 +46,8 @@ def logged(yard):
 
 def applying(yard):
     ask_open(yard)
-    assignment.take(yard.database, "p").finish(PlanOpened(sandboxes={}, warnings=[]))
+    opening = assignment.take(yard.database, "p")
+    opening.finish(PlanOpened(sandboxes=opening.plan.sandboxes, warnings=[]))
     ask(yard, "PLAN_APPLY_REQUESTED")
     return assignment.take(yard.database, "p")
 

@@ -1,0 +1,74 @@
+"""The commands that bring a plan and its sources together: apply, refresh, push and revert."""
+
+from functools import partial
+
+import click
+
+from planyard.cli import options, results, terminal
+from planyard.cli.changing import request
+from planyard.cli.options import example
+from planyard.client import waiting
+
+_message = click.option("-m", "--message", help="The commit message.")
+
+
+@click.command(epilog=example('planyard apply p-7k2m p-x91c --message "Rename the user model"'))
+@options.plans
+@_message
+@click.option("--dry-run", is_flag=True, help="Only find the conflicts that an apply would meet now.")
+@click.option("--expect", metavar="CHECKPOINT", help="Refuse if the sandboxes have changed since this checkpoint.")
+@options.no_wait
+@options.as_json
+def apply(plans: list[str], message: str | None, expect: str | None, *, dry_run: bool, **manner: bool) -> int:
+    """Carry each plan's changes to its sources, all or nothing."""
+    if dry_run:
+        return request("dry-run", plans, {"expect": expect}, **manner)
+    return request("apply", plans, {"message": message, "expect": expect}, **manner)
+
+
+@click.command(epilog=example("planyard refresh p-7k2m", "planyard refresh p-7k2m --reset db"))
+@options.plan
+@click.option("--prefer", type=click.Choice(["source", "plan"]), help="Settle conflicts that cannot have markers.")
+@click.option("--reset", metavar="NAME", multiple=True, help="Make this sandbox anew, without the plan's changes.")
+@options.no_wait
+@options.as_json
+def refresh(plan: str, prefer: str | None, reset: tuple[str, ...], **manner: bool) -> int:
+    """Bring the sources' newer changes into a plan's sandboxes.
+
+    A checkpoint is taken first. Conflicts are left for you to settle, text between markers; the exit status is then 3.
+    """
+    return request("refresh", [plan], {"prefer": prefer, "reset": list(reset)}, **manner)
+
+
+@click.command(epilog=example("planyard push p-7k2m --branch rename-user"))
+@options.plan
+@click.option("--branch", help="The branch to push to (default: where the last push went, or planyard/PLAN).")
+@click.option("--remote", help="One of the repository's remotes (default: that of the target branch, or origin).")
+@_message
+@options.no_wait
+@options.as_json
+def push(plan: str, branch: str | None, remote: str | None, message: str | None, **manner: bool) -> int:
+    """Publish a plan's git work on a branch, for review.
+
+    The plan stays open, and can be pushed again. Once the branch is merged, `apply` lands the rest.
+    """
+    return request("push", [plan], {"branch": branch, "remote": remote, "message": message}, **manner)
+
+
+@click.command(epilog=example("planyard revert p-7k2m"))
+@options.plan
+@_message
+@click.option("--no-apply", is_flag=True, help="Leave the new plan open, to review it.")
+@options.as_json
+def revert(plan: str, message: str | None, *, no_apply: bool, as_json: bool) -> int:
+    """Undo an applied plan on all its resources, as a new plan."""
+    connection = options.connect()
+    [result] = results.collect(connection, "Opening", [partial(waiting.submit, connection, plan, "revert", {})])
+    if result.plan and not result.error and not no_apply:
+        results.warn(result)
+        applying = partial(waiting.submit, connection, result.plan["id"], "apply", {"message": message})
+        [result] = results.collect(connection, "Applying", [applying])
+    status = results.report(result, as_json=as_json, tell=terminal.note)
+    if result.plan and not as_json:
+        terminal.out(result.plan["id"])
+    return status

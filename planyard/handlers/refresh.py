@@ -1,0 +1,24 @@
+"""PLAN_REFRESH_REQUESTED."""
+
+from planyard.errors import SourceMoved
+from planyard.events.outcomes import PlanRefreshed
+from planyard.events.requests import RefreshRequested
+from planyard.events.values import Checkpoint
+from planyard.handlers.job import Job
+from planyard.plans.assignment import StartOver
+from planyard.plans.tables import now
+
+
+def refresh(job: Job, request: RefreshRequested) -> PlanRefreshed:
+    """Save the present as a checkpoint, then merge the sources' newer state into every sandbox or none."""
+    saved = job.plan.next_checkpoint
+    try:
+        left = job.sandboxes.refresh_all(job.journal, saved, request.prefer, request.reset)
+    except SourceMoved as error:
+        if job.resumed:
+            raise StartOver from error
+        raise
+    return PlanRefreshed(
+        saved=Checkpoint(id=saved, name=None, created_at=now()),
+        error=left and left.about(job.plan.id, "was refreshed, with conflicts to settle"),
+    )

@@ -1,0 +1,105 @@
+"""The line of applies: first come, first served, on each branch, folder and database that a plan would change."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from sqlalchemy import Connection, delete, exists, func, insert, select, update
+
+from planyard import sources
+from planyard.events.requests import ApplyRequested
+from planyard.plans import records
+from planyard.plans.records import Plan
+from planyard.plans.tables import journals, line, plans, requests
+
+_ahead, _theirs, _own = line.alias("ahead"), plans.alias("theirs"), plans.alias("own")
+_has_journal = exists().where(journals.c.plan_id == requests.c.subject)
+
+# Of a row of `requests`: it is for another plan's worker to land, or its turn has not come. Behind a stuck plan it goes
+# ahead, to be refused; with a journal too, since those ahead of it may be waiting for its claims.
+HELD_BACK = _has_journal.where(journals.c.leader.is_not(None)) | (
+    ~_has_journal
+    & exists().where(
+        line.c.sequence == requests.c.sequence,
+        _own.c.id == line.c.plan_id,
+        _own.c.state == "applying",
+        _ahead.c.lane == line.c.lane,
+        _ahead.c.sequence < line.c.sequence,
+        _theirs.c.id == _ahead.c.plan_id,
+        _theirs.c.state != "stuck",
+    )
+)
+
+
+@dataclass(frozen=True)
+class Waiting:
+    """A plan in line, and its request."""
+
+    plan: Plan
+    sequence: int
+    request_id: str
+    request: ApplyRequested
+
+
+def lanes(plan: Plan) -> set[str]:
+    found = set()
+    for resource in plan.resources:
+        if resource.apply:
+            branch = plan.sandboxes[resource.name].branch
+            found.add(
+                f"{sources.repository(resource.source)} {branch}" if branch else sources.identity(resource.source)
+            )
+    return found
+
+
+def join(connection: Connection, plan: Plan, sequence: int) -> None:
+    for lane in lanes(plan):
+        connection.execute(insert(line), {"plan_id": plan.id, "lane": lane, "sequence": sequence})
+
+
+def leave(connection: Connection, sequence: int, *, landed: bool) -> None:
+    own = line.c.sequence == sequence
+    if landed:  # so the source may be mended
+        marked = line.c.lane.in_(select(line.c.lane).where(own)), line.c.broken_at.is_not(None)
+        connection.execute(update(line).where(*marked).values(broken_at=None))
+    connection.execute(delete(line).where(own))
+
+
+def heads(connection: Connection) -> list[str]:
+    """The plans that are first in some lane."""
+    first = select(func.min(_ahead.c.sequence)).group_by(_ahead.c.lane)
+    return list(connection.scalars(select(line.c.plan_id).where(line.c.sequence.in_(first)).distinct()))
+
+
+def behind(connection: Connection, leader: Plan, after: int, limit: int) -> list[Waiting]:
+    """The next plans that could land with the leader. None may pass one that cannot, which would starve it."""
+    wanted = _lanes_in_line(connection, leader.id)
+    later = select(line.c.plan_id, line.c.sequence).join(plans).where(plans.c.state == "applying")
+    later = later.where(line.c.lane.in_(wanted), line.c.sequence > after).distinct().order_by(line.c.sequence)
+    found = []
+    for plan_id, sequence in connection.execute(later.limit(limit)).all():
+        plan, request = records.get(connection, plan_id), oldest_request(connection, plan_id)
+        if (plan.host, _lanes_in_line(connection, plan_id), request.sequence) != (leader.host, wanted, sequence):
+            break
+        found.append(Waiting(plan, sequence, request.id, ApplyRequested.model_validate(request.data)))
+    return found
+
+
+def mark_broken(connection: Connection, waiting: list[str], footing: str) -> None:
+    """Note that a gate failed on the sources themselves, and with these plans together, so that each is tried alone."""
+    connection.execute(update(line).where(line.c.plan_id.in_(waiting)).values(broken_at=footing))
+
+
+def broken_at(connection: Connection, plan: str) -> str | None:
+    return connection.execute(select(func.max(line.c.broken_at)).where(line.c.plan_id == plan)).scalar()
+
+
+def oldest_request(connection: Connection, plan: str) -> Any:  # noqa: ANN401 - a row
+    """Of those that are pending; `held_back` says whether it must wait."""
+    query = select(requests, HELD_BACK.label("held_back")).where(
+        requests.c.subject == plan, requests.c.outcome.is_(None)
+    )
+    return connection.execute(query.order_by(requests.c.sequence).limit(1)).first()
+
+
+def _lanes_in_line(connection: Connection, plan: str) -> set[str]:
+    return set(connection.scalars(select(line.c.lane).where(line.c.plan_id == plan)))
