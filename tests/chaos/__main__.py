@@ -44,6 +44,7 @@ class Run:
                 # Spread over the whole run.
                 if len(self.agents) * self.options.faults >= self.saboteur.done.total() * self.options.plans:
                     self.saboteur.strike()
+                self.yard.worker.start()  # as a supervisor would
                 time.sleep(0.05)
 
         self._with_agents(enough, strike)

@@ -25,22 +25,22 @@ class Saboteur:
         [fault] = self.random.choices(faults, weights=(3, 4, 5, 2, 5))
         # Only once the yard is answering again, so that the fault meets work in progress.
         answered = self._answered()
-        eventually(lambda: self._answered() > answered or not self._pending())
+        self._supervise_until(lambda: self._answered() > answered or not self._pending())
         time.sleep(self.random.uniform(0, 0.5))
         fault()
         self.done[fault.__name__] += 1
 
     def kill_workers(self):
         self.yard.worker.kill()
-        self._time_resumption(self.yard.worker.start)
+        self._time_resumption()
 
     def kill_one_worker(self):
         with suppress(psutil.NoSuchProcess):
-            children = eventually(self.workers)
+            children = self._supervise_until(self.workers)
             busy = [child for child in children if child.num_threads() > 1]
             victim = self.random.choice(busy or children)
             victim.kill()
-        self._time_resumption(lambda: None)
+        self._time_resumption()
 
     def kill_server(self):
         self.yard.service.kill()
@@ -48,7 +48,7 @@ class Saboteur:
 
     def pause_workers(self):
         """Past the life of their locks, while the rest of the pool goes on."""
-        children = sorted(eventually(self.workers), key=lambda child: -child.num_threads())[:2]
+        children = sorted(self._supervise_until(self.workers), key=lambda child: -child.num_threads())[:2]
         for child in children:
             child.suspend()
         time.sleep(LIFE_SECONDS + 1)
@@ -63,10 +63,13 @@ class Saboteur:
         children = psutil.Process(self.yard.worker.child.pid).children()
         return [child for child in children if child.status() != psutil.STATUS_ZOMBIE]
 
-    def _time_resumption(self, restart):
+    def _supervise_until(self, look):
+        """Celery exits if a child is killed while its pool starts. In a real yard the supervisor starts it again."""
+        return eventually(lambda: self.yard.worker.start() or look())
+
+    def _time_resumption(self):
         began, before = time.monotonic(), self._pending()
-        restart()
-        eventually(lambda: not before & self._pending())
+        self._supervise_until(lambda: not before & self._pending())
         self.resumptions.append(time.monotonic() - began)
 
     def _pending(self):

@@ -5,6 +5,7 @@ import sqlite3
 import subprocess
 import time
 from contextlib import closing, suppress
+from functools import partial
 from pathlib import Path
 
 from redis import RedisError
@@ -84,7 +85,7 @@ class World:
     def save(self, name):
         self._copy(self.root, self.root / name)
         for database in self._on_the_server():
-            postgres.sql(self.server.admin_url, f"CREATE DATABASE {name}_{database} TEMPLATE {database}")
+            self._clone(database, f"{name}_{database}")
 
     def restore(self, name):
         self._copy(self.root / name, self.root)
@@ -93,8 +94,7 @@ class World:
             postgres.sql(self.server.admin_url, f"DROP DATABASE {database} WITH (FORCE)")
         for saved in self.server.databases() if self.server else ():
             if saved.startswith(f"{name}_"):
-                copy = f"{saved.removeprefix(f'{name}_')} TEMPLATE {saved} OWNER {postgres.OWNER}"
-                postgres.sql(self.server.admin_url, f"CREATE DATABASE {copy}")
+                self._clone(saved, saved.removeprefix(f"{name}_"))
         if (layers := self.home.plans / PLAN / "records/layer/layers").exists():
             mounts.ensure(layers, self.sandbox("layer"))
 
@@ -175,6 +175,14 @@ class World:
         with closing(sqlite3.Connection(self.home.database, isolation_level=None)) as connection:
             connection.execute("UPDATE requests SET due_at = '2000-01-01 00:00:00.000000' WHERE outcome IS NULL")
         self.yard.broker.redis.delete(locks.key(PLAN))
+
+    def _clone(self, old, new):
+        run = partial(postgres.sql, self.server.admin_url)
+        run(f"CREATE DATABASE {new} TEMPLATE {old} OWNER {postgres.OWNER}")
+        [(note,)] = run(
+            f"SELECT quote_nullable(shobj_description(oid, 'pg_database')) FROM pg_database WHERE datname = '{old}'"
+        )
+        run(f"COMMENT ON DATABASE {new} IS {note}")
 
     def _on_the_server(self):
         return [name for name in self.server.databases() if name.startswith(("app", "planyard"))] if self.server else []
