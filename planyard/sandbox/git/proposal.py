@@ -17,20 +17,31 @@ class Work:
     origin: str
     head: str | None
     tree: str
+    # The tree from which the work is new, if a part of it has reached the branch by way of a push.
+    since: str | None = None
+
+
+def signed(message: str, plan: str) -> str:
+    return f"{message.rstrip()}\n\nPlanyard-Plan: {plan}\n"
+
+
+def footing(git: Git, work: Work) -> str:
+    """The commit that the uncommitted work goes on."""
+    return work.head if work.head and is_ancestor(git, work.origin, work.head) else work.origin
 
 
 def propose(git: Git, work: Work, tip: str, message: str, resource: str) -> str:
     """Returns `tip` itself if the plan adds nothing. Raises Conflict."""
-    if not is_ancestor(git, work.origin, tip):
-        # The branch was reset. git's own choice of base would bring the dropped commits back.
-        tree = merging.merge_trees(git, f"{work.origin}^{{tree}}", (f"{tip}^{{tree}}", work.tree), resource)
-        return _on_top(git, tree, tip, message)
-    base = work.head if work.head and is_ancestor(git, work.origin, work.head) else work.origin
-    finished = _on_top(git, work.tree, base, message)
+    if work.since or not is_ancestor(git, work.origin, tip):
+        # git's own choice of base would bring back what was squashed, or what a reset of the branch dropped.
+        since = work.since or f"{work.origin}^{{tree}}"
+        return on_top(git, merging.merge_trees(git, since, (f"{tip}^{{tree}}", work.tree), resource), tip, message)
+    base = footing(git, work)
+    finished = on_top(git, work.tree, base, message)
     if base == tip:
         return finished
     if base == work.origin or is_ancestor(git, base, tip):
-        return _on_top(git, merging.merge(git, tip, finished, resource), tip, message)
+        return on_top(git, merging.merge(git, tip, finished, resource), tip, message)
     if is_ancestor(git, tip, base):
         return finished
     return merging.commit(git, merging.merge(git, tip, finished, resource), tip, finished, message=message)
@@ -65,7 +76,7 @@ def commits_withheld_files(git: Git, work: Work, patterns: Patterns) -> bool:
     return any(patterns.included(path) for path in split(git(*history, "--diff-filter=A")))
 
 
-def _on_top(git: Git, tree: str, parent: str, message: str) -> str:
+def on_top(git: Git, tree: str, parent: str, message: str) -> str:
     return (
         parent if resolve(git, f"{parent}^{{tree}}") == [tree] else merging.commit(git, tree, parent, message=message)
     )

@@ -1,9 +1,11 @@
 """Running git, with bytes in and out."""
 
 import os
+import signal
 import subprocess
 from collections.abc import Collection, Iterable
-from dataclasses import dataclass, field
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import IO, Any, cast
 
@@ -39,14 +41,15 @@ class GitFailed(PlanyardError):
 
 @dataclass(frozen=True)
 class Git:
-    """git in one folder, with some variables set."""
+    """git in one folder, with some variables set. Given `seconds`, it has that long, and no terminal."""
 
     folder: Path
     variables: dict[str, str] = field(default_factory=dict)
     holds_locks: bool = True
+    seconds: float | None = None
 
     def using(self, **variables: Path | str) -> "Git":
-        return Git(self.folder, self.variables | {name: str(value) for name, value in variables.items()})
+        return replace(self, variables=self.variables | {name: str(value) for name, value in variables.items()})
 
     def __call__(self, *words: str, stdin: bytes | IO[bytes] = b"") -> bytes:
         return self.attempt(*words, stdin=stdin, allowed=(0,)).stdout
@@ -74,16 +77,26 @@ class Git:
             istream=subprocess.PIPE if isinstance(stdin, bytes) else stdin,
             env={"GIT_TERMINAL_PROMPT": "0", "GIT_OPTIONAL_LOCKS": "0", **self.variables},
             pass_fds=locks.inheritable() if self.holds_locks else (),
+            start_new_session=self.seconds is not None,
         )
         process: subprocess.Popen[bytes] = running.proc
-        out, err = process.communicate(stdin if isinstance(stdin, bytes) else None)
+        try:
+            out, err = process.communicate(stdin if isinstance(stdin, bytes) else None, self.seconds)
+        except subprocess.TimeoutExpired:
+            # The whole group, for the ssh or the helper that git is waiting on.
+            with process, suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
+            raise GitFailed(f"git {_verb(words)} took more than {self.seconds:g} s", hint="try again") from None
         if process.returncode not in allowed:
-            verb = next(word for word in words if not word.startswith("-") and "=" not in word)
             said = readable(err).strip()[-2000:] or f"status {process.returncode}"
-            error = GitFailed(f"git {verb} failed: {said}", hint="remove the cause, and try again")
+            error = GitFailed(f"git {_verb(words)} failed: {said}", hint="remove the cause, and try again")
             error.status = process.returncode
             raise error
         return subprocess.CompletedProcess(command, process.returncode, out, err)
+
+
+def _verb(words: Iterable[str]) -> str:
+    return next(word for word in words if not word.startswith("-") and "=" not in word)
 
 
 def split(output: bytes) -> list[bytes]:

@@ -1,7 +1,7 @@
 """Plans' commits, one on another, on the tip of their branch. They stay in quarantine until they land."""
 
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, cast
 
@@ -9,10 +9,11 @@ from planyard.errors import PlanyardError
 from planyard.events.values import Applied, LeftOut, SandboxRef
 from planyard.sandbox import disk
 from planyard.sandbox.files.tree import kind_of_change
-from planyard.sandbox.git import merging, throwaway
+from planyard.sandbox.git import merged, merging, throwaway
 from planyard.sandbox.git.index import changes, quarantine
 from planyard.sandbox.git.landing import Landing
-from planyard.sandbox.git.proposal import Work, propose, refuse_stranded_commits
+from planyard.sandbox.git.proposal import Work, propose, refuse_stranded_commits, signed
+from planyard.sandbox.git.pushes import Pushes
 from planyard.sandbox.git.runner import Git
 from planyard.sandbox.git.state import GitState
 from planyard.sandbox.strategy import Sandbox
@@ -29,6 +30,8 @@ class Frozen:
     work: Work
     state: GitState
     left_out: list[bytes]
+    # By remote and branch, once they have been fetched.
+    remote_tips: dict[tuple[str, str], str | None] = field(default_factory=dict)
 
     @property
     def objects(self) -> Path:
@@ -59,11 +62,11 @@ class GitStack:
     def add(self, count: int, sandbox: Sandbox, message: str) -> None:
         plan = cast("GitSandbox", sandbox)
         frozen, below = plan.frozen, self._commits[count]
-        self._stores.append(frozen.objects)
+        self._stores += [frozen.objects, *filter(Path.exists, [Pushes(plan.records).objects])]
         git = quarantine(frozen.git, self._objects, *self._stores).using(**self._identity)
         refuse_stranded_commits(git, frozen.state, plan.own_ref, frozen.work.origin, self.footing)
-        signed = f"{message.rstrip()}\n\nPlanyard-Plan: {plan.site.plan}\n"
-        self._commits[count + 1 :] = [propose(git, frozen.work, below, signed, plan.name)]
+        work = replace(frozen.work, since=merged.base_of_the_rest(git, plan, self.footing))
+        self._commits[count + 1 :] = [propose(git, work, below, signed(message, plan.site.plan), plan.name)]
         self._plans[count:] = [plan]
 
     def has_moved(self) -> bool:
