@@ -8,21 +8,26 @@ from typing import Any
 from planyard.errors import CONFLICTS_LISTED, Conflict, Unsupported
 from planyard.events.values import Applied, ChangeKind, Difference, RowCounts
 from planyard.sandbox import conflicts
-from planyard.sandbox.databases.sandbox import Outdated
 
 ROWS_SHOWN = 20
 _VALUE_SHOWN = 200
 
+_PREFER = "choose a side with `planyard refresh PLAN --prefer source` or `--prefer plan`"
+_RESET = "start that sandbox anew with `planyard refresh PLAN --reset {resource}`"
 _HINTS = {
     "both_added": (
         "both sides inserted a row with that key; give the plan's rows keys that the source has not used"
-        " (and mend what refers to them), or redo the work in a new plan"
+        f" (and mend what refers to them), or {_PREFER}"
     ),
-    "table_changed": "a table that the plan migrated, or that has no key, lands whole; redo the work in a new plan",
-    "schema_changed": "redo the work in a new plan, on the source's new schema",
+    "table_changed": f"a table that the plan migrated, or that has no key, lands whole; {_RESET}, and redo the change",
+    "schema_changed": f"{_RESET}, and redo the change on the source's new schema",
     "constraint": "mend the plan's rows so that they fit the source as it is now, and apply again",
 }
-_USUAL_HINT = "put those rows back as they were in the sandbox, or redo the work in a new plan"
+_USUAL_HINT = f"put those rows back as they were in the sandbox, or {_PREFER}"
+
+
+class Outdated(Conflict):
+    """The source is not what a merge expects, as opposed to a constraint that the merge would break."""
 
 
 @dataclass
@@ -51,6 +56,7 @@ class Clashes:
 
     def error(self, kind: type[Conflict] = Outdated) -> Conflict:
         hint = next((_HINTS[each["kind"]] for each in self.listed if each["kind"] in _HINTS), _USUAL_HINT)
+        hint = hint.format(resource=self.resource)
         message = conflicts.summary(self.count, [self.resource])
         return kind(message, hint=hint, resource=self.resource, conflicts=self.listed, conflict_count=self.count)
 

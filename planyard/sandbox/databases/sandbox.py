@@ -1,28 +1,36 @@
-"""What database sandboxes have in common: going back to a snapshot, and knowing whether a merge has committed."""
+"""What database sandboxes have in common: snapshots and bases, and knowing whether a merge has committed."""
 
 import secrets
 from abc import abstractmethod
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any, Generic, Protocol, TypeVar
 
 from planyard.errors import Conflict, SourceMoved
-from planyard.events.values import Applied, Side
+from planyard.events.values import Applied, Diff, Difference, Side
 from planyard.sandbox import disk
-from planyard.sandbox.strategy import FROZEN, Change, Landed, Sandbox
+from planyard.sandbox.databases import findings, refresh
+from planyard.sandbox.databases.findings import Outdated
+from planyard.sandbox.databases.landed import CHANGESET, SHOWN, as_diff
+from planyard.sandbox.strategy import FROZEN, Change, Sandbox
 
 # How long to wait for a lock or a server.
 DEADLINE_SECONDS = 10
 # Made inside the merge's transaction, so that it exists exactly if that committed.
 MARKER = "planyard_marker_"
-START = "start"
+ORIGIN, START = "origin", "start"
 
 
-class Outdated(Conflict):
-    """The source is not what a merge expects, as opposed to a constraint that the merge would break."""
+class _Commits(Protocol):
+    def commit(self) -> None: ...
 
 
-class DatabaseSandbox(Sandbox):
+Transaction = TypeVar("Transaction", bound=_Commits)
+
+
+class DatabaseSandbox(Sandbox, Generic[Transaction]):
     """A sandbox with a URL."""
 
     rank = 1
@@ -44,28 +52,84 @@ class DatabaseSandbox(Sandbox):
         """Written before a merge commits. Without it the source has no marker, and need not be asked."""
         return self.records / "committing"
 
+    @property
+    def base(self) -> str:
+        """The snapshot that the plan's work is measured from. A refresh that changed nothing names an earlier one."""
+        return (self.records / f"{self.site.base}.measured-from").read_text() if self.site.base else START
+
+    def origin_schema(self, base: str) -> Path:
+        """The file with that base's schema before setup."""
+        return self.records / ("origin.schema" if base == START else f"{base}.origin.schema")
+
+    def check_room(self, more: int = 0) -> None:
+        self.site.check_room(self.site.stored() + more, "the database")
+
+    def diff(self, attempt: Path, *, patch: bool) -> Diff:
+        shown = self._differences(attempt)
+        disk.remove(attempt)
+        return as_diff(shown, patch=patch)
+
     def prepare_restore(self, attempt: Path, present: str, target: str | None) -> None:
-        self.snapshot(present)
+        self._save_before_replacing(present)
         disk.save(attempt / "snapshots", (present, target or START))
 
     def prepared_restore(self, attempt: Path) -> Change:
         return _Restoration(self.load, attempt, *disk.load(attempt / "snapshots", tuple[str, str]))
 
     def prepare_refresh(self, attempt: Path, present: str, prefer: Side | None, *, reset: bool) -> Conflict | None:
-        raise NotImplementedError
-
-    def landed(self, folder: Path, applied: Applied) -> Landed:
-        raise NotImplementedError
+        (self._save_before_replacing if reset else self.snapshot)(present)
+        base, target, left = self.base, present, None
+        fresh = f"{present}.base"
+        self.discard(fresh)
+        try:
+            if self.resource.apply or reset:
+                with self._staging(attempt) as stage:
+                    refresh.lay_base(stage, fresh)
+                    if not reset:
+                        stage.merge_work(present, prefer)
+                        stage.save(target := str(attempt.relative_to(self.records) / "refreshed"))
+                base, target = fresh, fresh if reset else target
+        except Conflict as conflict:
+            left = refresh.unsettled(conflict, self, prefer)
+        finally:
+            if base != fresh:
+                self.discard(fresh)
+        disk.write(self.records / f"{present}.measured-from", base.encode())
+        disk.save(attempt / "snapshots", (present, target))
+        return left
 
     def freeze(self) -> bool:
+        disk.remove(self._frozen_changes)
         self.snapshot(FROZEN)
-        return True
+        self._frozen_changes.mkdir()
+        return self._find_changes(self._frozen_changes)
 
-    def froze_as(self, name: str) -> bool:
-        raise NotImplementedError
+    def prepare_apply(self, attempt: Path, message: str) -> Applied:  # noqa: ARG002
+        if not (self._frozen_changes / CHANGESET).exists():
+            disk.write(attempt / "nothing", b"")
+            return Applied()
+        shown = self._rehearse(self._frozen_changes, attempt)
+        disk.write(attempt / SHOWN, Diff(changes=shown).model_dump_json().encode())
+        return findings.applied(shown)
 
     def prepared_apply(self, attempt: Path) -> Change:
         return _Merge(self, attempt)
+
+    def merge(self, attempt: Path, point_of_no_return: Callable[[], None]) -> None:
+        """Commit the prepared changes with the marker, unless it is there. Calls back just before COMMIT."""
+        with self._transaction(attempt) as transaction:
+            if self._make_marker(transaction):
+                self._merge(transaction, attempt, "old", "new")
+                point_of_no_return()
+                transaction.commit()
+
+    def unmerge(self, attempt: Path) -> None:
+        """If the marker is there, commit the reverse changes and drop it. Waits out a transaction that is ending."""
+        with self._transaction(attempt) as transaction:
+            if not self._make_marker(transaction):
+                self._unmake_marker(transaction)
+                self._merge(transaction, attempt, "new", "old")
+                transaction.commit()
 
     def settle(self) -> None:
         if self.committing.exists():
@@ -77,20 +141,55 @@ class DatabaseSandbox(Sandbox):
         """Make the sandbox a snapshot. Until the callback is called, nothing has changed."""
 
     @abstractmethod
-    def merge(self, attempt: Path, point_of_no_return: Callable[[], None]) -> None:
-        """Commit the prepared changes with the marker, unless it is there. Calls back just before COMMIT."""
-
-    @abstractmethod
-    def unmerge(self, attempt: Path) -> None:
-        """If the marker is there, commit the reverse changes and drop it. Waits out a transaction that is ending."""
+    def discard(self, base: str) -> None:
+        """Remove what there is of a base that is not in force."""
 
     @abstractmethod
     def drop_marker(self) -> None: ...
 
+    @property
+    def _frozen_changes(self) -> Path:
+        return self.records / "frozen.changes"
+
+    def _save_before_replacing(self, present: str) -> None:
+        self.snapshot(present)
+
+    @abstractmethod
+    def _differences(self, scratch: Path) -> list[Difference]:
+        """From the base to the sandbox as it is now."""
+
+    @abstractmethod
+    def _find_changes(self, folder: Path) -> bool:
+        """Save the changeset from the base to `FROZEN`, if there is any. Refuses what cannot be carried."""
+
+    @abstractmethod
+    def _rehearse(self, changes: Path, attempt: Path) -> list[Difference]:
+        """Save a copy of that changeset, fitted to the source, and merge it in a transaction that is rolled back.
+
+        Only the source itself can tell whether its constraints hold.
+        """
+
+    @abstractmethod
+    def _staging(self, attempt: Path) -> AbstractContextManager[refresh.Stage]: ...
+
+    @abstractmethod
+    def _transaction(self, attempt: Path) -> AbstractContextManager[Transaction]:
+        """On the source; rolled back unless it is committed."""
+
+    @abstractmethod
+    def _make_marker(self, transaction: Transaction, /) -> bool:
+        """False if it is there."""
+
+    @abstractmethod
+    def _unmake_marker(self, transaction: Transaction, /) -> None: ...
+
+    @abstractmethod
+    def _merge(self, transaction: Transaction, attempt: Path, before: str, after: str, /) -> None: ...
+
 
 @dataclass(frozen=True)
 class _Merge:
-    sandbox: DatabaseSandbox
+    sandbox: DatabaseSandbox[Any]
     attempt: Path
 
     def commit(self) -> None:
@@ -118,7 +217,8 @@ class _Restoration:
     target: str
 
     def commit(self) -> None:
-        self.load(self.target, lambda: disk.write(self.attempt / "restoring", b""))
+        if self.target != self.present:
+            self.load(self.target, lambda: disk.write(self.attempt / "restoring", b""))
 
     def undo(self) -> None:
         if (self.attempt / "restoring").exists():

@@ -21,15 +21,21 @@ def check(source: Connection, *, applying: bool) -> None:
         raise BadSource(f"it has {unhandled}, which a sandbox cannot hold", hint="use a database without it")
     if not applying:
         return
-    try:
-        ask(source, "SET session_replication_role = replica")
-    except errors.InsufficientPrivilege as error:
+    if not may_turn_triggers_off(source):
         raise BadSource(
             f"the role {user} may not turn triggers off, which an apply must",
             hint=f"as a superuser: GRANT SET ON PARAMETER session_replication_role TO {user}",
-        ) from error
+        )
     if not may_mark:
         raise BadSource(
             f"the role {user} may not make schemas and temporary tables there, which an apply must",
             hint=f"as the owner: GRANT CREATE, TEMP ON DATABASE {database} TO {user}",
         )
+
+
+def may_turn_triggers_off(connection: Connection) -> bool:
+    try:
+        ask(connection, "SET session_replication_role = replica")
+    except errors.InsufficientPrivilege:
+        return False
+    return True

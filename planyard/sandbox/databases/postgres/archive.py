@@ -63,12 +63,18 @@ class Archive:
         names = {number: name for name, number in self.numbers.items()}
         for item, needs in entries.values():
             item.needs = [names[number] for number in needs if number in names]
-        self.schema = {name: item for name, item in everything.items() if item.kind not in _DATA | _ABOUT_THE_DUMP}
+        self.schema = {name: item for name, item in everything.items() if _is_schema(item)}
         self.tables = {item.label: item for item in everything.values() if item.kind == "TABLE DATA"}
         self.sequences = {item.label: item for item in everything.values() if item.kind == "SEQUENCE SET"}
 
     def rows(self, table: str) -> Path:
         return self.folder / self.tables[table].file
+
+
+def _is_schema(item: Item) -> bool:
+    # Each copy has a name, a comment and grants of its own.
+    about_the_database = item.kind in {"COMMENT", "ACL"} and item.tag.startswith("DATABASE ")
+    return item.kind not in _DATA | _ABOUT_THE_DUMP and not about_the_database
 
 
 def definition(item: Item | None) -> tuple[str, str] | None:

@@ -14,7 +14,7 @@ from planyard.sandbox.databases.findings import Clashes
 from planyard.sandbox.databases.names import listed
 from planyard.sandbox.databases.postgres import catalog, constraints, ddl, lines, sequences
 from planyard.sandbox.databases.postgres.archive import Items, definition, with_dependents
-from planyard.sandbox.databases.postgres.changeset import Changeset
+from planyard.sandbox.databases.postgres.changeset import Changeset, Rows
 from planyard.sandbox.databases.postgres.copies import Copies
 from planyard.sandbox.databases.postgres.locking import Locks
 from planyard.sandbox.databases.postgres.rows import RowMerge
@@ -124,11 +124,7 @@ class Merge:
         ask(self.connection, "SET LOCAL search_path = ''")
         for label, sides in self.changeset.whole.items():
             if rows := sides.get(self.before):
-                present = self.scratch / "present.rows"
-                lines.unload(
-                    self.connection, f"SELECT {listed(rows.shape.columns)} FROM ONLY {rows.shape.name}", present
-                )
-                if lines.subtract(Path(rows.file), present, self.scratch / "gone", self.scratch / "come"):
+                if has_changed(self.connection, rows, present := self.scratch / "present.rows"):
                     clashes.add(label, "table_changed")
                 present.unlink()
         clashes.refuse()
@@ -173,3 +169,9 @@ class Merge:
                 sequences.advance(
                     connection, sequence, *(side[sequence] for side in (wanted, reached) if sequence in side)
                 )
+
+
+def has_changed(connection: Connection, expected: Rows, present: Path) -> bool:
+    """Whether a table's rows, which are written to `present`, are other than expected."""
+    lines.unload(connection, f"SELECT {listed(expected.shape.columns)} FROM ONLY {expected.shape.name}", present)
+    return lines.subtract(Path(expected.file), present, present.with_name("gone"), present.with_name("come"))

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from planyard.errors import CONFLICTS_LISTED
+from planyard.events.values import Side
 from planyard.sandbox.databases.findings import Clashes
 from planyard.sandbox.databases.names import listed, matching, quoted
 from planyard.sandbox.databases.postgres import lines
@@ -43,23 +44,27 @@ class RowMerge:
         if self.connection.execute(delete.encode()).rowcount and file:
             lines.unload(self.connection, f"TABLE {self.before}", file)
 
+    def settle(self, prefer: Side | None) -> None:
+        """Leave no conflict: drop the changes that meet one, or expect of the source just what it has."""
+        self.forget_rows_deleted_on_both_sides(None)
+        key, held = listed(self.shape.key), f"{self.before}_held"
+        if prefer == "source":
+            ask(self.connection, f'CREATE TABLE {held} ("planyard kind", {key}) AS {self._clashing()}')
+            for rows in (self.before, self.after):
+                ask(self.connection, f"DELETE FROM {rows} r USING {held} h WHERE {matching(self.shape.key, 'h', 'r')}")
+        elif prefer == "plan":
+            ask(
+                self.connection,
+                f"CREATE TABLE {held} AS SELECT {key} FROM {self.before} UNION SELECT {key} FROM {self.after}",
+            )
+            ask(self.connection, f"TRUNCATE {self.before}")
+            theirs = f"ONLY {self.shape.name} s JOIN {held} h ON {matching(self.shape.key, 's', 'h')}"
+            ask(self.connection, f"INSERT INTO {self.before} SELECT {listed(self.shape.columns, 's')} FROM {theirs}")
+
     def check(self, label: str, clashes: Clashes) -> None:
-        key, columns = ", ".join(f"to_jsonb(r.{quoted(column)})" for column in self.shape.key), self.shape.columns
-        in_source = f"SELECT 1 FROM ONLY {self.shape.name} s WHERE {matching(self.shape.key, 's', 'r')}"
-        same = f"ROW({listed(columns, 's')})::text = ROW({listed(columns, 'r')})::text"
-        kept, known = (
-            f"SELECT 1 FROM {rows} x WHERE {matching(self.shape.key, 'x', 'r')}" for rows in (self.after, self.before)
-        )
-        query = f"""
-            SELECT count(*) OVER (), * FROM (
-                SELECT CASE WHEN NOT EXISTS ({in_source}) THEN 'deleted_in_source'
-                            WHEN EXISTS ({kept}) THEN 'both_modified'
-                            ELSE 'deleted_by_plan' END, {key}
-                FROM {self.before} r WHERE NOT EXISTS ({in_source} AND {same})
-                UNION ALL
-                SELECT 'both_added', {key} FROM {self.after} r
-                WHERE EXISTS ({in_source}) AND NOT EXISTS ({known})
-            ) found LIMIT {CONFLICTS_LISTED}"""
+        key = ", ".join(f"to_jsonb(found.{quoted(column)})" for column in self.shape.key)
+        found = f'({self._clashing()}) found ("planyard kind")'
+        query = f'SELECT count(*) OVER (), "planyard kind", {key} FROM {found} LIMIT {CONFLICTS_LISTED}'
         clashes.add_rows(label, self.shape.key, ask(self.connection, query))
 
     def write(self) -> None:
@@ -73,3 +78,20 @@ class RowMerge:
             self.connection,
             f"INSERT INTO {table} ({columns}) OVERRIDING SYSTEM VALUE SELECT {columns} FROM {self.after}",
         )
+
+    def _clashing(self) -> str:
+        """A query for the kind and key of each conflict."""
+        key, columns = listed(self.shape.key, "r"), self.shape.columns
+        in_source = f"SELECT 1 FROM ONLY {self.shape.name} s WHERE {matching(self.shape.key, 's', 'r')}"
+        same = f"ROW({listed(columns, 's')})::text = ROW({listed(columns, 'r')})::text"
+        kept, known = (
+            f"SELECT 1 FROM {rows} x WHERE {matching(self.shape.key, 'x', 'r')}" for rows in (self.after, self.before)
+        )
+        return f"""
+            SELECT CASE WHEN NOT EXISTS ({in_source}) THEN 'deleted_in_source'
+                        WHEN EXISTS ({kept}) THEN 'both_modified'
+                        ELSE 'deleted_by_plan' END, {key}
+            FROM {self.before} r WHERE NOT EXISTS ({in_source} AND {same})
+            UNION ALL
+            SELECT 'both_added', {key} FROM {self.after} r
+            WHERE EXISTS ({in_source}) AND NOT EXISTS ({known})"""

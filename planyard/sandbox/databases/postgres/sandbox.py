@@ -1,7 +1,8 @@
 """A PostgreSQL sandbox: a database of its own on the source's server, and a dump for each snapshot."""
 
 import os
-from collections.abc import Callable, Iterator
+import shutil
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
@@ -9,24 +10,27 @@ from pathlib import Path
 from psycopg import errors
 
 from planyard import sources, urls
-from planyard.events.values import Applied, Diff, SandboxRef
+from planyard.errors import Unsupported
+from planyard.events.values import Applied, Difference, SandboxRef
 from planyard.sandbox import disk
 from planyard.sandbox.databases import findings
+from planyard.sandbox.databases.landed import CHANGESET
 from planyard.sandbox.databases.postgres import admission, catalog, changeset, ddl, lines, sequences, trial
-from planyard.sandbox.databases.postgres.archive import Items, differing
+from planyard.sandbox.databases.postgres.archive import Archive, Items, differing
 from planyard.sandbox.databases.postgres.changeset import Changeset, Snapshot
 from planyard.sandbox.databases.postgres.copies import Copies
+from planyard.sandbox.databases.postgres.landed import PostgresLanded
 from planyard.sandbox.databases.postgres.merge import Merge
 from planyard.sandbox.databases.postgres.server import Connection, Server, ask
-from planyard.sandbox.databases.sandbox import START, DatabaseSandbox
-from planyard.sandbox.strategy import FROZEN
+from planyard.sandbox.databases.postgres.stage import PostgresStage
+from planyard.sandbox.databases.sandbox import ORIGIN, START, DatabaseSandbox
+from planyard.sandbox.strategy import FROZEN, Landed
 
-_ORIGIN = "origin"
 # Without this file nothing was made there, and clean-up need not wait for a server that may never let it in.
 _ON_SERVER = "on-server"
 
 
-class PostgresSandbox(DatabaseSandbox):
+class PostgresSandbox(DatabaseSandbox[Connection]):
     """The source is dumped, never used as a template, which would stall its users."""
 
     @property
@@ -44,95 +48,96 @@ class PostgresSandbox(DatabaseSandbox):
             strategy=self.resource.strategy, source=urls.hide_password(source), url=urls.hide_password(url)
         )
 
+    def saved(self, name: str) -> Snapshot:
+        return Snapshot(self.records / f"{name}.dump")
+
+    def origin_of(self, base: str) -> Snapshot:
+        """The source's own dump. Only that of the start has rows."""
+        return self.saved(ORIGIN if base == START else f"{base}.origin")
+
+    def aimed_at_copy(self, ending: str = "") -> Copies:
+        """With one of the plan's own databases in the place of the source."""
+        name = self._copies.name + ending
+        return Copies(Server(urls.with_database(self.resource.source, name)), name)
+
     def create(self) -> list[str]:
-        with self._server.connect(self._server.source) as source:
-            admission.check(source, applying=self.resource.apply)
-            settings = catalog.settings(source)
-        origin = self._copies.dump(self._server.source, self._snapshot(_ORIGIN).folder)
-        disk.write(self.records / _ON_SERVER, b"")
-        denied = self._copies.make(self._copies.name, origin, settings)
-        with self._server.connect(self._server.source) as source, self._server.connect(self._copies.name) as sandbox:
-            disk.write(self.records / "ranges", sequences.spread(source, sandbox, self._copies.name).encode())
+        origin, copied = self.saved(ORIGIN), self.records / "copied"
+        denied = self._copy_source(self._copies.name, origin.folder, copied)
+        with self._server.connect(self._copies.name) as sandbox:
             ask(sandbox, "ANALYZE")
-        disk.save(
-            self.records / "origin.schema",
-            self._copies.dump(self._copies.name, self.records / "copied", rows=False).schema,
-        )
+            disk.save(origin.folder / "facts", catalog.facts(sandbox))
+        disk.save(self.origin_schema(START), Archive(copied).schema)
+        unknown = self._excluded - origin.archive.tables.keys()
         return [
-            *(f"`exclude` names {table!r}, which is no table" for table in self._excluded - origin.tables.keys()),
+            *(f"`exclude` names {table!r}, which is no table" for table in unknown),
             *(f"the sandbox lacks the database's setting {name}, which only a superuser can give" for name in denied),
         ]
 
     def mark_start(self) -> None:
+        # It shares with the origin the tables that setup left alone; a refresh finds setup's rows in the others.
         self.snapshot(START)
-        # From here on, only the origin's schema and sequences are needed.
-        origin = self._snapshot(_ORIGIN).archive
-        for table in origin.tables:
-            origin.rows(table).unlink()
 
     def snapshot(self, name: str) -> None:
-        snapshot = self._snapshot(name)
-        self._save(snapshot.folder)
-        if name != START:
-            self._share_unchanged_tables(snapshot)
-        if name not in {START, FROZEN}:
+        self.keep(name, self._copies, counted=name not in {START, FROZEN})
+
+    def keep(self, name: str, database: Copies, *, counted: bool) -> None:
+        """Save a snapshot of the sandbox or of a stage. Durable."""
+        snapshot = _save(database, self.saved(name).folder)
+        self._share_unchanged_tables(snapshot)
+        if counted:
             try:
-                self.site.check_room(self.site.stored(), "the database")
+                self.check_room()
             except Exception:
                 disk.remove(snapshot.folder)
                 raise
-        disk.flush([*snapshot.folder.iterdir(), snapshot.folder, self.records])
+        disk.flush([*snapshot.folder.iterdir(), snapshot.folder, snapshot.folder.parent])
 
     def load(self, name: str, point_of_no_return: Callable[[], None]) -> None:
-        snapshot, note = self._snapshot(name), (self.records / "ranges").read_text()
+        snapshot, note = self.saved(name), (self.records / "ranges").read_text()
         self._copies.replace_sandbox(snapshot.archive, snapshot.facts.settings, note, point_of_no_return)
+
+    def discard(self, base: str) -> None:
+        disk.remove(self.saved(base).folder)
+        disk.remove(self.origin_of(base).folder)
 
     def has_work_since(self, name: str) -> bool:
         if not self._copies.exists():
             return False
-        scratch = self.scratch()
-        return not self._compare(self._snapshot(name), self._save(scratch / "present"), scratch).is_empty
+        return not self._compare_with_present(name, self.scratch()).is_empty
 
-    def diff(self, attempt: Path, *, patch: bool) -> Diff:
-        shown = changeset.differences(
-            self._compare(self._snapshot(START), self._save(attempt / "present"), attempt), attempt
-        )
-        disk.remove(attempt)
-        return Diff(changes=shown if patch else [each.model_copy(update={"patch": None}) for each in shown])
+    def froze_as(self, name: str) -> bool:
+        old, new, scratch = self.saved(name), self.saved(FROZEN), self.scratch()
+        try:
+            # By a round trip, as a rollback to that very snapshot can change how its schema is spelt.
+            found = self.schema_change(old.archive, new.archive, scratch)
+        except Unsupported:
+            return False
+        return changeset.compare(old, new, found, self._excluded, scratch).is_empty
 
-    def prepare_apply(self, attempt: Path, message: str) -> Applied:  # noqa: ARG002
+    def schema_change(self, old: Archive, new: Archive, folder: Path) -> Changeset:
+        """A changeset that has no rows yet, and whose DDL is proven."""
+        if not differing(old.schema, new.schema):
+            return Changeset({"old": old.schema, "new": new.schema}, [])
+        ddl.renewed(old.schema, new.schema)  # refuses what must not even be tried
+        return Changeset(*trial.rehearse(self._copies, old, new, folder))
+
+    def carried(self, work: Snapshot, folder: Path, by_setup: Collection[str]) -> Changeset:
+        """From the base to a snapshot just taken. Refuses what a merge would get wrong."""
         with self._server.connect(self._copies.name) as sandbox:
             if unhandled := catalog.unhandled(sandbox):
                 raise findings.unsupported(f"the plan added {unhandled}")
-        start, frozen = self._snapshot(START), self._snapshot(FROZEN)
-        found = self._compare(start, frozen, attempt, carrying=True)
-        by_setup = differing(disk.load(self.records / "origin.schema", Items), start.archive.schema)
-        changeset.check_carried(self._snapshot(_ORIGIN).archive, start, frozen, found, self._excluded, by_setup)
-        if not found.is_empty:
-            # A rehearsal, which is rolled back: only the source itself can tell whether its constraints hold.
-            with self._transaction() as connection:
-                self._merge(connection, found, attempt, "old", "new").run(rehearsal=True)
-        disk.flush(list(attempt.glob("*rows")))
-        disk.save(attempt / ("nothing" if found.is_empty else "changeset"), found)
-        return findings.applied(changeset.differences(found, attempt))
+        base = self.saved(self.base)
+        found = self.schema_change(base.archive, work.archive, folder)
+        changeset.compare(base, work, found, self._excluded, folder)
+        changeset.check_carried(self.origin_of(self.base).archive, base, work, found, self._excluded, by_setup)
+        return found
 
-    def merge(self, attempt: Path, point_of_no_return: Callable[[], None]) -> None:
-        with self._transaction() as connection:
-            if self._make_marker(connection):
-                self._merge(connection, disk.load(attempt / "changeset", Changeset), attempt, "old", "new").run()
-                point_of_no_return()
-                ask(connection, "COMMIT")
-
-    def unmerge(self, attempt: Path) -> None:
-        with self._transaction() as connection:
-            if not self._make_marker(connection):
-                ask(connection, f"DROP SCHEMA {self.marker}")
-                self._merge(connection, disk.load(attempt / "changeset", Changeset), attempt, "new", "old").run()
-                ask(connection, "COMMIT")
+    def landed(self, folder: Path, applied: Applied) -> Landed:  # noqa: ARG002
+        return PostgresLanded(self, folder)
 
     def drop_marker(self) -> None:
         with self._server.connect(self._server.source) as connection:
-            ask(connection, f"DROP SCHEMA IF EXISTS {self.marker}")
+            self._unmake_marker(connection)
 
     def clean_up(self) -> None:
         if (self.records / _ON_SERVER).exists():
@@ -150,39 +155,77 @@ class PostgresSandbox(DatabaseSandbox):
     def _excluded(self) -> set[str]:
         return {table.removeprefix("public.") for table in self.resource.exclude}
 
-    def _snapshot(self, name: str) -> Snapshot:
-        return Snapshot(self.records / f"{name}.dump")
-
-    def _save(self, folder: Path) -> Snapshot:
-        disk.save(folder / "facts", self._copies.dump_sandbox(folder))
-        return Snapshot(folder)
+    def _copy_source(self, database: str, dump: Path, schema: Path) -> list[str]:
+        """Leaves the source's dump, and one of the copy's schema. Returns the settings that the copy lacks."""
+        with self._server.connect(self._server.source) as source:
+            admission.check(source, applying=self.resource.apply)
+            settings = catalog.settings(source)
+        origin = self._copies.dump(self._server.source, dump)
+        disk.write(self.records / _ON_SERVER, b"")
+        denied = self._copies.make(database, origin, settings)
+        ranges = self.records / "ranges"
+        earlier = ranges.read_text() if ranges.exists() else None
+        with self._server.connect(self._server.source) as source, self._server.connect(database) as copy:
+            disk.write(ranges, sequences.spread(source, copy, self._copies.name, earlier).encode())
+        self._copies.dump(database, schema, rows=False)
+        return denied
 
     def _share_unchanged_tables(self, snapshot: Snapshot) -> None:
         others = [
             Snapshot(facts.parent) for facts in self.records.glob("*.dump/facts") if facts.parent != snapshot.folder
         ]
-        latest = max(others, key=lambda other: (other.folder / "facts").stat().st_mtime_ns).archive
-        for table in snapshot.archive.tables.keys() & latest.tables.keys():
-            if lines.identical(file := snapshot.archive.rows(table), latest.rows(table)):
-                file.unlink()
-                os.link(latest.rows(table), file)
+        # Two, as a base is likelier to match the one before it than the checkpoint between them.
+        for other in sorted(others, key=lambda other: (other.folder / "facts").stat().st_mtime_ns, reverse=True)[:2]:
+            for table in snapshot.archive.tables.keys() & other.archive.tables.keys():
+                file, earlier = snapshot.archive.rows(table), other.archive.rows(table)
+                if file.stat().st_nlink == 1 and earlier.exists() and lines.identical(file, earlier):
+                    file.unlink()
+                    os.link(earlier, file)
 
-    def _compare(self, old: Snapshot, new: Snapshot, folder: Path, *, carrying: bool = False) -> Changeset:
+    def _compare_with_present(self, name: str, scratch: Path) -> Changeset:
+        old, new = self.saved(name), _save(self._copies, scratch / "present")
         schemas = {"old": old.archive.schema, "new": new.archive.schema}
-        renewed = differing(*schemas.values())
-        if renewed and carrying:
-            ddl.renewed(*schemas.values())  # refuses what must not even be tried
-            schemas, renewed = trial.rehearse(self._copies, old.archive, new.archive, folder)
-        return changeset.compare(old, new, Changeset(schemas, renewed), self._excluded, folder)
+        return changeset.compare(old, new, Changeset(schemas, differing(*schemas.values())), self._excluded, scratch)
+
+    def _differences(self, scratch: Path) -> list[Difference]:
+        return changeset.differences(self._compare_with_present(self.base, scratch), scratch)
+
+    def _find_changes(self, folder: Path) -> bool:
+        by_setup = differing(disk.load(self.origin_schema(self.base), Items), self.saved(self.base).archive.schema)
+        found = self.carried(self.saved(FROZEN), folder, by_setup)
+        if not found.is_empty:
+            disk.flush([*folder.glob("*rows"), self.records])
+            disk.save(folder / CHANGESET, found)
+        return not found.is_empty
+
+    def _rehearse(self, changes: Path, attempt: Path) -> list[Difference]:
+        found = disk.load(changes / CHANGESET, Changeset)
+        for sides in found.merged.values():
+            # The rehearsal takes out of it the rows that this source has deleted too.
+            sides["old"].file = str(shutil.copy(sides["old"].file, attempt))
+        with self._transaction(attempt) as connection:
+            self._merger(connection, found, attempt, "old", "new").run(rehearsal=True)
+        disk.flush(list(attempt.glob("*rows")))
+        disk.save(attempt / CHANGESET, found)
+        return changeset.differences(found, attempt)
 
     @contextmanager
-    def _transaction(self) -> Iterator[Connection]:
+    def _staging(self, attempt: Path) -> Iterator[PostgresStage]:
+        copy = self.aimed_at_copy("_stage")
+        try:
+            self._copy_source(copy.name, attempt / "source", attempt / "copied")
+            yield PostgresStage(self, copy, attempt)
+        finally:
+            self._copies.drop(copy.name)
+
+    @contextmanager
+    def _transaction(self, attempt: Path) -> Iterator[Connection]:  # noqa: ARG002
         with self._server.connect(self._server.source) as connection:
             ask(connection, "BEGIN")
             yield connection
 
     def _make_marker(self, connection: Connection) -> bool:
-        """False if it is there. Making it waits for a transaction that has made it too, and so learns its end."""
+        """Making it waits for a transaction that has made it too, and so learns its end."""
         ask(connection, "SAVEPOINT marking")
         try:
             ask(connection, f"CREATE SCHEMA {self.marker}")
@@ -191,6 +234,17 @@ class PostgresSandbox(DatabaseSandbox):
             return False
         return True
 
-    def _merge(self, connection: Connection, found: Changeset, attempt: Path, before: str, after: str) -> Merge:
-        origin = self._snapshot(_ORIGIN).archive.schema
+    def _unmake_marker(self, connection: Connection) -> None:
+        ask(connection, f"DROP SCHEMA IF EXISTS {self.marker}")
+
+    def _merge(self, connection: Connection, attempt: Path, before: str, after: str) -> None:
+        self._merger(connection, disk.load(attempt / CHANGESET, Changeset), attempt, before, after).run()
+
+    def _merger(self, connection: Connection, found: Changeset, attempt: Path, before: str, after: str) -> Merge:
+        origin = self.origin_of(self.base).archive.schema
         return Merge(connection, self._copies, found, origin, attempt, self.name, before, after)
+
+
+def _save(database: Copies, folder: Path) -> Snapshot:
+    disk.save(folder / "facts", database.dump_sandbox(folder))
+    return Snapshot(folder)

@@ -2,6 +2,7 @@
 
 import json
 import re
+from typing import Any
 
 from psycopg.sql import Literal
 
@@ -21,10 +22,11 @@ def position(item: Item) -> tuple[int, bool]:
     return int(found[1]), found[2] == "true"
 
 
-def spread(source: Connection, sandbox: Connection, name: str) -> str:
+def spread(source: Connection, sandbox: Connection, name: str, earlier: str | None) -> str:
     """Move the sandbox's id sequences ahead, clear of the source's and of other plans'. The source is not touched.
 
-    Each sandbox's ranges are noted in the comment on its database, which is returned.
+    Each sandbox's ranges are noted in the comment on its database, which is returned. At a refresh, the ranges of
+    the `earlier` note are kept where they are still clear; the others stay held, as the plan's rows have ids from them.
     """
     feeding = f"""
         SELECT {LABEL}, c.oid::regclass::text, s.seqtypid::regtype::text, s.seqmax, s.seqincrement,
@@ -37,22 +39,30 @@ def spread(source: Connection, sandbox: Connection, name: str) -> str:
     ask(source, "SELECT pg_advisory_lock(hashtextextended('planyard ranges', 0))")
     [(database,)] = ask(source, "SELECT current_database()")
     noted = ask(
-        source, "SELECT shobj_description(oid, 'pg_database') FROM pg_database WHERE starts_with(datname, 'planyard_')"
+        source,
+        "SELECT shobj_description(oid, 'pg_database') FROM pg_database"
+        " WHERE starts_with(datname, 'planyard_') AND NOT starts_with(datname, %s)",
+        name,
     )
     notes = [json.loads(note) for (note,) in noted if note and note.startswith('{"planyard"')]
-    others = [note["ranges"] for note in notes if note["planyard"] == database]
+    taken = {held for note in notes if note["planyard"] == database for held in _held(note)}
+    own = json.loads(earlier) if earlier else {"ranges": {}}
     ranges = {}
     for label, sequence, kind, largest, step, value in ask(sandbox, feeding):
         if gap := _GAPS.get(kind):
-            block = value // gap + 2
-            while any(other.get(label) == block for other in others):
+            block = max(value // gap + 2, own["ranges"].get(label, value // gap))
+            while (label, block) in taken:
                 block += 1
             if (block + 1) * gap < largest:
                 ranges[label] = block
                 ask(sandbox, "SELECT setval(%s, %s)", sequence, value + (block * gap - value) // step * step)
-    note = json.dumps({"planyard": database, "ranges": ranges})
+    note = json.dumps({"planyard": database, "ranges": ranges, "held": sorted(_held(own) - ranges.items())})
     ask(source, f"COMMENT ON DATABASE {name} IS {Literal(note).as_string()}")
     return note
+
+
+def _held(note: dict[str, Any]) -> set[tuple[str, int]]:
+    return {(label, block) for label, block in (*note["ranges"].items(), *note.get("held", ()))}
 
 
 def read(connection: Connection, sequence: str) -> tuple[int, bool]:

@@ -2,8 +2,10 @@
 
 import re
 import sqlite3
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
+from pathlib import Path
 
 import msgspec
 
@@ -11,6 +13,7 @@ from planyard.events.values import Difference, RowCounts
 from planyard.sandbox.databases import findings
 from planyard.sandbox.databases.names import listed, matching, quoted
 from planyard.sandbox.databases.sqlite import schema
+from planyard.sandbox.databases.sqlite.connections import attach, connect, encoding
 from planyard.sandbox.databases.sqlite.schema import Schema, Shape, folded
 
 ROWID = "planyard rowid"
@@ -37,6 +40,8 @@ class Changeset(msgspec.Struct):
     emptied: list[str] = []
     sequences: dict[str, int] = {}
     settings: dict[str, dict[str, int]] = {}
+    # Those of `whole` that land whatever the source has written to them.
+    overwritten: list[str] = []
 
     @property
     def redefined(self) -> list[str]:
@@ -79,11 +84,14 @@ class Comparison:
             found.settings |= {name: values} if values["old"] != values["new"] else {}
         return found
 
+    def check_collations(self) -> None:
+        for collation in schema.custom_collations(self.connection, "new"):
+            raise findings.unsupported(f"the plan uses the custom collation {collation}")
+
     def check_carried(self, found: Changeset, by_setup: Schema) -> None:
         """Refuse by name what a merge would get wrong."""
         old, new = found.schemas["old"], found.schemas["new"]
-        for collation in schema.custom_collations(self.connection, "new"):
-            raise findings.unsupported(f"the plan uses the custom collation {collation}")
+        self.check_collations()
         for name in found.redefined:
             item = old.get(name) or new[name]
             if item.is_virtual or new.get(name, item).is_virtual:
@@ -163,6 +171,18 @@ class Comparison:
         }
         rows = RowCounts(added=counts.get("new", 0) - changed, changed=changed, removed=counts.get("old", 0) - changed)
         return [findings.row_difference(table, rows, first.get("old", []), first.get("new", []))] * any(counts.values())
+
+
+@contextmanager
+def comparing(folder: Path, old: Path, new: Path, excluded: Collection[str]) -> Iterator[Comparison]:
+    """The differing rows are in the folder's `changes.db`."""
+    with connect(folder / "scratch.db", "rwc") as connection:
+        connection.execute(f"PRAGMA encoding = '{encoding(old)}'")
+        connection.execute("ATTACH ? AS changes", [f"{(folder / 'changes.db').as_uri()}?mode=rwc"])
+        connection.executescript("PRAGMA changes.journal_mode = OFF; PRAGMA changes.synchronous = OFF")
+        connection.execute("PRAGMA changes.user_version = 1")
+        attach(connection, old=old, new=new)
+        yield Comparison(connection, excluded)
 
 
 def differs(connection: sqlite3.Connection, table: str, one: str, other: str) -> bool:

@@ -41,6 +41,12 @@ def attach(connection: sqlite3.Connection, **snapshots: Path) -> None:
         connection.execute(f"ATTACH ? AS {name}", [f"{path.as_uri()}?mode=ro&immutable=1"])
 
 
+def encoding(snapshot: Path) -> str:
+    """Databases can be attached to each other only if it is the same."""
+    with connect(snapshot, "ro&immutable=1") as connection:
+        return str(connection.execute("PRAGMA encoding").fetchone()[0])
+
+
 def copy(source: Path, target: Path) -> None:
     """Make a new file with the database's committed state, less any markers. Durable."""
     draft = target.with_name(target.name + ".part")

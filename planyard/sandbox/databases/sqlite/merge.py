@@ -1,8 +1,11 @@
 """Taking the source from one side of a changeset to the other, inside the caller's transaction."""
 
 import sqlite3
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 
 from planyard.errors import CONFLICTS_LISTED, Conflict
 from planyard.sandbox.databases import findings
@@ -10,6 +13,7 @@ from planyard.sandbox.databases.findings import Clashes
 from planyard.sandbox.databases.names import listed, matching, quoted
 from planyard.sandbox.databases.sqlite import references, schema
 from planyard.sandbox.databases.sqlite.changeset import ROWID, Changeset, Merged, differs
+from planyard.sandbox.databases.sqlite.connections import attach, connect
 from planyard.sandbox.databases.sqlite.schema import Item, Schema
 
 
@@ -22,6 +26,10 @@ class Merge:
     resource: str
     before: str
     after: str
+    # The attached database whose broken references are no conflict.
+    baseline: str = "old"
+    # Some of the plan's changes may have been dropped, so its own views and triggers are in doubt too.
+    is_settled: bool = False
 
     def run(self) -> None:
         """Raises Outdated if the source has changed what the plan did, Conflict if the result breaks a constraint."""
@@ -91,7 +99,8 @@ class Merge:
                 )
                 moved.add(name)
         for table in self.changeset.whole:
-            if f"table {table}" in before.keys() - moved and differs(self.connection, table, "main", self.before):
+            must_match = f"table {table}" in before.keys() - moved and table not in self.changeset.overwritten
+            if must_match and differs(self.connection, table, "main", self.before):
                 clashes.add(table, "table_changed")
         for table in self.changeset.emptied if self.before == "new" else ():
             if (
@@ -101,31 +110,13 @@ class Merge:
                 clashes.add(table, "table_changed")
         for table, merged in self.changeset.merged.items():
             if f"table {table}" not in moved:
-                clashes.add_rows(table, merged.shape.key, self.connection.execute(self._clashing_rows(table, merged)))
+                rows = clashing_rows(table, merged, self.before, self.after)
+                query = f"SELECT count(*) OVER (), * FROM ({rows}) LIMIT {CONFLICTS_LISTED}"
+                clashes.add_rows(table, merged.shape.key, self.connection.execute(query))
         for name, values in self.changeset.settings.items():
             if schema.setting(self.connection, "main", name) != values[self.before]:
                 clashes.add(name, "schema_changed")
         clashes.refuse()
-
-    def _clashing_rows(self, table: str, merged: Merged) -> str:
-        shape, source = merged.shape, quoted("main", table)
-        before, after = merged.rows(self.before), merged.rows(self.after)
-        in_source = f"SELECT 1 FROM {source} s WHERE {matching(shape.key, 's', 'r')}"
-        kept = f"SELECT 1 FROM {after} a WHERE {matching(shape.key, 'a', 'r')}"
-        # The row that the source has under this key, unless the plan is replacing that very row.
-        exactly = " AND ".join(f"b.{quoted(column)} = +s.{quoted(column)}" for column in shape.key)
-        # Forwards, rows deleted on both sides were left out beforehand, so that an undo cannot bring them back.
-        matters = f"EXISTS ({in_source}) OR EXISTS ({kept})" if self.before == "new" else "1"
-        return f"""
-            SELECT count(*) OVER (), * FROM (
-                SELECT CASE WHEN NOT EXISTS ({in_source}) THEN 'deleted_in_source'
-                            WHEN EXISTS ({kept}) THEN 'both_modified' ELSE 'deleted_by_plan' END,
-                       {listed(shape.key, "r")}
-                FROM {before} r WHERE NOT EXISTS ({in_source} AND {shape.same("s", "r")}) AND ({matters})
-                UNION ALL
-                SELECT 'both_added', {listed(shape.key, "r")} FROM {after} r
-                WHERE EXISTS ({in_source} AND NOT EXISTS (SELECT 1 FROM {before} b WHERE {exactly}))
-            ) LIMIT {CONFLICTS_LISTED}"""
 
     def _replace(self, table: str) -> None:
         shape = schema.shape(self.connection, table, self.after)
@@ -171,14 +162,17 @@ class Merge:
             if result.get(name) != after.get(name):
                 raise findings.unsupported(f"{name} does not come out as it is in the sandbox")
         clashes = Clashes(self.resource)
-        for name, item in result.items() if self._rebuilt else ():
-            for statement in self._uses(item, result) if item != after.get(name) else ():
+        for name, item in result.items():
+            in_doubt = (
+                self._rebuilt if item != after.get(name) else self.is_settled and name in self.changeset.redefined
+            )
+            for statement in self._uses(item, result) if in_doubt else ():
                 try:
                     self.connection.execute(f"EXPLAIN {statement}").fetchall()
                 except sqlite3.OperationalError as error:
                     clashes.add(item.name, "schema_changed", detail=str(error))
                     break
-        references.check(self.connection, self.changeset, self.before, self.after, clashes)
+        references.check(self.connection, self.changeset, self.before, self.after, self.baseline, clashes)
         clashes.refuse(Conflict)
 
     def _uses(self, item: Item, result: Schema) -> list[str]:
@@ -191,3 +185,34 @@ class Merge:
             update = f"UPDATE {target} SET ({columns}) = ({columns})"
             return [f"INSERT INTO {target} DEFAULT VALUES", update, f"DELETE FROM {target}"]
         return []
+
+
+def clashing_rows(table: str, merged: Merged, start: str, end: str) -> str:
+    """A query for the kind and key of each conflict, in a merge from one side to the other."""
+    shape, source = merged.shape, quoted("main", table)
+    before, after = merged.rows(start), merged.rows(end)
+    in_source = f"SELECT 1 FROM {source} s WHERE {matching(shape.key, 's', 'r')}"
+    kept = f"SELECT 1 FROM {after} a WHERE {matching(shape.key, 'a', 'r')}"
+    # The row that the source has under this key, unless the plan is replacing that very row.
+    exactly = " AND ".join(f"b.{quoted(column)} = +s.{quoted(column)}" for column in shape.key)
+    # Forwards, rows deleted on both sides were left out beforehand, so that an undo cannot bring them back.
+    matters = f"EXISTS ({in_source}) OR EXISTS ({kept})" if start == "new" else "1"
+    return f"""
+        SELECT CASE WHEN NOT EXISTS ({in_source}) THEN 'deleted_in_source'
+                    WHEN EXISTS ({kept}) THEN 'both_modified' ELSE 'deleted_by_plan' END,
+               {listed(shape.key, "r")}
+        FROM {before} r WHERE NOT EXISTS ({in_source} AND {shape.same("s", "r")}) AND ({matters})
+        UNION ALL
+        SELECT 'both_added', {listed(shape.key, "r")} FROM {after} r
+        WHERE EXISTS ({in_source} AND NOT EXISTS (SELECT 1 FROM {before} b WHERE {exactly}))"""
+
+
+@contextmanager
+def writing(copy: Path, changes: Path, **snapshots: Path) -> Iterator[sqlite3.Connection]:
+    """A transaction for a merge into a database of the plan's own. `changes` may be altered too."""
+    with connect(copy) as connection:
+        connection.execute("PRAGMA foreign_keys = OFF")
+        connection.execute("ATTACH ? AS changes", [f"{changes.as_uri()}?mode=rw"])
+        attach(connection, **snapshots)
+        connection.execute("BEGIN IMMEDIATE")
+        yield connection

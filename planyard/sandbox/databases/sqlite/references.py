@@ -31,8 +31,10 @@ class _Reference:
         return f"SELECT DISTINCT {listed(self.columns, 'c')} FROM {rows} c WHERE {' AND '.join(tests)}"
 
 
-def check(connection: sqlite3.Connection, changeset: Changeset, before: str, after: str, clashes: Clashes) -> None:
-    """References that were broken before the plan are no conflicts, for its merge or for the undo of that."""
+def check(
+    connection: sqlite3.Connection, changeset: Changeset, before: str, after: str, baseline: str, clashes: Clashes
+) -> None:
+    """References that are broken in `baseline` are no conflicts, for a merge or for the undo of that."""
     merged = {folded(table): each for table, each in changeset.merged.items()}
     whole = {folded(table) for table in changeset.whole}
     for reference in _references(connection, "main"):
@@ -53,9 +55,9 @@ def check(connection: sqlite3.Connection, changeset: Changeset, before: str, aft
                 f" AND ({listed(child.shape.key, 'c')}) IN (SELECT {listed(child.shape.key)} FROM {child.rows(after)})"
             )
         if connection.execute(f"{query} LIMIT 1").fetchone():
-            for earlier in _references(connection, "old"):
+            for earlier in _references(connection, baseline):
                 if (earlier.child, earlier.columns) == (reference.child, reference.columns):
-                    query += f" EXCEPT {earlier.orphans('old')}"
+                    query += f" EXCEPT {earlier.orphans(baseline)}"
             found = connection.execute(
                 f"SELECT count(*) OVER (), 'constraint', * FROM ({query}) LIMIT {CONFLICTS_LISTED}"
             )

@@ -1,0 +1,86 @@
+"""Merging a changeset into a copy of the source, fitted to it so that one side has its way."""
+
+from pathlib import Path
+
+from planyard.events.values import Side
+from planyard.sandbox.databases.postgres import catalog, ddl, lines
+from planyard.sandbox.databases.postgres.archive import Items, definition, with_dependents
+from planyard.sandbox.databases.postgres.changeset import Changeset, Rows
+from planyard.sandbox.databases.postgres.copies import Copies
+from planyard.sandbox.databases.postgres.merge import Merge, has_changed
+from planyard.sandbox.databases.postgres.rows import RowMerge
+from planyard.sandbox.databases.postgres.server import Connection, ask
+
+_OF_THEIR_OWN = {"TABLE", "VIEW", "MATERIALIZED VIEW", "FUNCTION", "PROCEDURE"}
+
+
+def merge(copy: Copies, found: Changeset, scratch: Path, resource: str, before: str, after: str) -> None:
+    """Into the database that `copy` has for its source, which is spelt as the changeset is."""
+    with copy.server.connect(copy.server.source) as connection:
+        ask(connection, "BEGIN")
+        Merge(connection, copy, found, found.schemas[before], scratch, resource, before, after).run()
+        ask(connection, "COMMIT")
+
+
+def settle(copy: Copies, found: Changeset, scratch: Path, prefer: Side | None) -> None:
+    """Alters `found`, but not its files. What cannot be settled is left for the merge to report."""
+    source = copy.dump(copy.server.source, scratch / "source", rows=False).schema
+    old = found.schemas["old"]
+    alike = {item.label for name, item in old.items() if item.kind == "TABLE" and _same(name, old, source)}
+    with copy.server.connect(copy.server.source) as connection:
+        ask(connection, "BEGIN")
+        catalog.see_extensions(connection)
+        for number, (table, sides) in enumerate(found.merged.items()):
+            if table in alike:
+                rows = RowMerge.load(connection, number, sides["old"], sides["new"])
+                rows.settle(prefer)
+                for side, held in (("old", rows.before), ("new", rows.after)):
+                    lines.unload(connection, f"TABLE {held}", file := scratch / f"{number}-{side}.settled")
+                    sides[side] = Rows(rows.shape, str(file))
+        ask(connection, "SET LOCAL search_path = ''")
+        if prefer:
+            _settle_tables(connection, found, [table for table in found.whole if table in alike], scratch, prefer)
+
+
+def _same(name: str, one: Items, other: Items) -> bool:
+    return definition(one.get(name)) == definition(other.get(name))
+
+
+def _settle_tables(connection: Connection, found: Changeset, tables: list[str], scratch: Path, prefer: Side) -> None:
+    contested = []
+    for number, table in enumerate(tables):
+        old, present = found.whole[table]["old"], scratch / f"{number}.present"
+        if has_changed(connection, old, present):
+            contested.append(table)
+            if prefer == "plan" and f"table {table}" not in found.renewed:
+                found.whole[table]["old"] = Rows(old.shape, str(present))
+    if prefer == "source" and contested:
+        _drop_tables(found, contested)
+
+
+def _drop_tables(found: Changeset, tables: list[str]) -> None:
+    """With what the plan did to their definitions, constraints, indexes and the like."""
+    old, new = found.schemas["old"], found.schemas["new"]
+    parts = {part for table in tables for side in (old, new) for part in _parts(f"table {table}", side)}
+    kept = {
+        name: old[name] if name in parts else new[name] for name in new | old if name in (old if name in parts else new)
+    }
+    found.schemas["new"], found.renewed = kept, ddl.renewed(old, kept)
+    # One that must be made again all the same, as for a type that changed under it, stays a conflict.
+    for table in tables:
+        if f"table {table}" not in found.renewed:
+            del found.whole[table]
+    there = {item.in_sql for item in kept.values() if item.kind == "SEQUENCE"}
+    found.sequences["new"] = {name: reached for name, reached in found.sequences["new"].items() if name in there}
+
+
+def _parts(table: str, schema: Items) -> set[str]:
+    if table not in schema:
+        return set()
+    own = {
+        name: item
+        for name, item in schema.items()
+        if item.kind not in _OF_THEIR_OWN
+        and (item.kind != "FK CONSTRAINT" or item.label.startswith(f"{schema[table].label} "))
+    }
+    return with_dependents([table], own)

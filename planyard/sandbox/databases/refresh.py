@@ -1,0 +1,44 @@
+"""A refresh: setup's changes and then the plan's are merged into a copy of the source as it is now."""
+
+from typing import Protocol
+
+import structlog
+
+from planyard.errors import Conflict, Unsupported
+from planyard.events.values import Side
+from planyard.sandbox.strategy import Sandbox
+
+log = structlog.get_logger(__name__)
+
+
+class Stage(Protocol):
+    """That copy. A merge that raises Conflict or Unsupported leaves it as it was."""
+
+    def merge_setup(self) -> None:
+        """What the source has changed too stays as the source has it."""
+
+    def save_base(self, name: str) -> None:
+        """As a snapshot, with what an apply must know of its origin."""
+
+    def merge_work(self, present: str, prefer: Side | None) -> None:
+        """The changes from the base in force to that snapshot."""
+
+    def save(self, name: str) -> None: ...
+
+
+def lay_base(stage: Stage, name: str) -> None:
+    try:
+        stage.merge_setup()
+    except (Conflict, Unsupported) as error:
+        # They would never be applied, and must not bar the way to the source's new state.
+        log.warning("setup's changes no longer fit, and are left out", cause=error.message, conflicts=error.conflicts)
+    stage.save_base(name)
+
+
+def unsettled(conflict: Conflict, sandbox: Sandbox, prefer: Side | None) -> Conflict:
+    """The same conflict, with the ways out that remain."""
+    command = f"planyard refresh {sandbox.site.plan}"
+    anew = f"start it anew with `{command} --reset {sandbox.name}`, and run the migration or other work again"
+    choice = "" if prefer else f"choose a side with `{command} --prefer source` or `--prefer plan`, or "
+    conflict.hint = f"the sandbox of {sandbox.name!r} is as it was; {choice}{anew}"
+    return conflict
