@@ -4,11 +4,17 @@ from collections.abc import Mapping, Sequence
 
 from planyard.errors import CONFLICTS_LISTED, Conflict, readable
 
+MARKERS_REMAIN = "markers_remain"
+
+_EDIT = "edit the files with markers (`<<<<<<< plan` to `>>>>>>> source`) in the sandbox"
+_PREFER = "make the sandbox agree with the source, or choose a side with `planyard refresh --prefer source|plan`"
 _HINTS = {
     "uncommitted_in_source": "commit or stash the source's own edits to these paths, and apply again",
     "changed_by_setup": "setup changed these files too; edit them in a plan whose setup leaves them alone",
 }
-_USUAL_HINT = "the plan keeps its work; make the sandbox agree with the source at these paths, or redo it in a new plan"
+_USUAL_HINT = (
+    "the plan keeps its work; `planyard refresh` brings the source's changes into the sandbox, to be settled there"
+)
 
 
 def kind(base: object, plan: object, source: object) -> str:
@@ -23,9 +29,22 @@ def kind(base: object, plan: object, source: object) -> str:
 def refuse(resource: str, kinds: Mapping[bytes, str]) -> None:
     """Raise Conflict if there is any."""
     if kinds:
-        found = [{"resource": resource, "path": readable(path), "kind": kinds[path]} for path in sorted(kinds)]
         hint = next((_HINTS[kind] for kind in kinds.values() if kind in _HINTS), _USUAL_HINT)
-        raise Conflict(summary(len(found), [resource]), hint=hint, resource=resource, conflicts=found)
+        raise _listing(resource, kinds, hint)
+
+
+def left_by_refresh(resource: str, marked: Mapping[bytes, str], unsettled: Mapping[bytes, str]) -> Conflict | None:
+    """The conflicts in a sandbox, with markers and without."""
+    kinds = {**marked, **unsettled}
+    steps = [_EDIT] * bool(marked)
+    if unsettled:
+        steps.append(f"where there are no markers the plan's version was kept: {_PREFER}")
+    return _listing(resource, kinds, "; ".join([*steps, "then apply"])) if kinds else None
+
+
+def _listing(resource: str, kinds: Mapping[bytes, str], hint: str) -> Conflict:
+    found = [{"resource": resource, "path": readable(path), "kind": kinds[path]} for path in sorted(kinds)]
+    return Conflict(summary(len(found), [resource]), hint=hint, resource=resource, conflicts=found)
 
 
 def combine(errors: Sequence[Conflict]) -> Conflict:

@@ -2,14 +2,17 @@
 
 import os
 from collections import Counter
+from functools import partial
 from pathlib import Path
 
 from planyard.errors import Conflict
 from planyard.events.values import Applied, Diff, LeftOut, Side
 from planyard.sandbox import conflicts, disk
-from planyard.sandbox.files import patches
+from planyard.sandbox.files import drift, patches
+from planyard.sandbox.files.base import Trees
 from planyard.sandbox.files.copying import copy
 from planyard.sandbox.files.landed import LandedFiles
+from planyard.sandbox.files.merging import FolderMerge
 from planyard.sandbox.files.moves import Survey
 from planyard.sandbox.files.sandbox import FileSandbox
 from planyard.sandbox.files.tree import Delta, Node, ancestors, is_folder, is_leaf, kind_of_change, parent
@@ -22,14 +25,16 @@ class DirectorySandbox(FileSandbox):
     def create(self) -> list[str]:
         source = os.fsencode(self.resource.source)
         os.listdir(source)  # an error, not an empty sandbox, if it has gone
-        copy(source, self.files.root, self.patterns.leaves_out)
+        stamps = drift.Stamps()
+        copy(source, self.files.root, self.patterns.leaves_out, note=partial(drift.note, stamps))
         self.files.mark_origin(self.shelf)
+        drift.remember(self._source_record, self.files.copied, stamps)
         self.link_databases()
         return []
 
     def diff(self, attempt: Path, *, patch: bool) -> Diff:  # noqa: ARG002
         carried, left_out = self._split(self.files.present())
-        start = self.files.start
+        start = self.footing.start
         implied = {parent(path) for path in carried if path}
         shown = [
             (path, start.get(path), node)
@@ -39,7 +44,19 @@ class DirectorySandbox(FileSandbox):
         return Diff(changes=patches.describe(shown, self.store, patch=patch), **LeftOut.listing(left_out))
 
     def prepare_refresh(self, attempt: Path, present: str, prefer: Side | None, *, reset: bool) -> Conflict | None:
-        raise NotImplementedError
+        def stays(path: bytes, is_folder: bool) -> bool:  # noqa: FBT001
+            return self.patterns.excluded(path, is_folder) or self.patterns.included(path)
+
+        self.save_present(present)
+        root, footing = os.fsencode(self.resource.source), self.footing
+        source = drift.read(root, self.files, stays, self._source_record, self._stamps_as_copied())
+        trees = Trees(
+            footing.origin, dict(footing.start), footing.tree(footing.base.start if reset else self.saved(present))
+        )
+        with self.store.adding() as keep:
+            merge = FolderMerge(trees, source, prefer, self.store, keep, self.scratch())
+            merge.run()
+        return self.prepare_move(attempt, present, trees, merge.marked, merge.unsettled, reset=reset)
 
     def landed(self, folder: Path, applied: Applied) -> Landed:
         return LandedFiles(self, folder, applied)
@@ -47,11 +64,12 @@ class DirectorySandbox(FileSandbox):
     def freeze(self) -> bool:
         self.snapshot(FROZEN)
         self.refuse_displaced_databases()
-        return bool(self.saved(FROZEN))
+        self.refuse_unsettled({})
+        return bool(self.footing.work(self.saved(FROZEN)))
 
     def prepare_apply(self, attempt: Path, message: str) -> Applied:  # noqa: ARG002
         carried, left_out = self._split(self.saved(FROZEN))
-        origin, start = self.files.origin, self.files.start
+        origin, start = self.footing.origin, self.footing.start
         # Folders that setup made come along with what the plan put in them.
         needed = {above for path, node in carried.items() if node for above in ancestors(path)}
         wanted = {path: start[path] for path in needed - carried.keys() if not is_folder(origin.get(path))} | carried
@@ -77,7 +95,16 @@ class DirectorySandbox(FileSandbox):
     def prepared_apply(self, attempt: Path) -> Change:
         return self.writer(attempt / "files")
 
-    def _split(self, changed: Delta) -> tuple[Delta, list[bytes]]:
+    @property
+    def _source_record(self) -> Path:
+        return self.records / "source"
+
+    def _stamps_as_copied(self) -> drift.Stamps:
+        """For a sandbox that was copied without being read, and so has no record of its source."""
+        return {}
+
+    def _split(self, snapshot: Delta) -> tuple[Delta, list[bytes]]:
+        changed = self.footing.work(snapshot)
         left_out = {path for path in changed if path and self.patterns.included(path)}
         return {path: node for path, node in changed.items() if path not in left_out}, list(left_out)
 

@@ -3,13 +3,20 @@
 import os
 import shutil
 import stat
+from collections.abc import Callable
 
 from planyard.sandbox import disk
 from planyard.sandbox.files.scan import Skip, walk
 from planyard.sandbox.files.tree import ancestors, join
 
 
-def copy(source: bytes, target: bytes, skip: Skip | None = None, below: bytes = b"") -> None:
+def copy(
+    source: bytes,
+    target: bytes,
+    skip: Skip | None = None,
+    below: bytes = b"",
+    note: Callable[[bytes, os.stat_result], None] = lambda *_: None,
+) -> None:
     """Copy `below` and all under it, with modes and times, but over nothing. Sockets and pipes are left out."""
     folders = []
     clones = True
@@ -21,6 +28,7 @@ def copy(source: bytes, target: bytes, skip: Skip | None = None, below: bytes = 
 
     for path, found in walk(source, in_the_way, below):
         old, new = join(source, path), join(target, path)
+        note(path, found)
         try:
             if stat.S_ISDIR(found.st_mode):
                 if not os.path.lexists(new):

@@ -1,19 +1,21 @@
 """What all sandboxes made of files have in common: snapshots, and going back to one."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import cached_property
 from pathlib import Path
 
-from planyard.errors import PlanyardError, Unsupported, readable
+from planyard.errors import Conflict, PlanyardError, Unsupported, readable
 from planyard.events.values import SandboxRef
-from planyard.sandbox import disk
+from planyard.sandbox import conflicts, disk
+from planyard.sandbox.files import markers
+from planyard.sandbox.files.base import Base, Footing, Trees
 from planyard.sandbox.files.copying import make_folders_above
 from planyard.sandbox.files.moves import Rewrite, Survey
 from planyard.sandbox.files.patterns import Patterns
 from planyard.sandbox.files.snapshots import Snapshots
 from planyard.sandbox.files.store import Store
-from planyard.sandbox.files.tree import Delta, Node
+from planyard.sandbox.files.tree import Delta, Node, difference, folders_above
 from planyard.sandbox.files.writer import Writer
 from planyard.sandbox.strategy import FROZEN, Change, Sandbox
 
@@ -39,6 +41,12 @@ class FileSandbox(Sandbox):
     @cached_property
     def files(self) -> Snapshots:
         return Snapshots(self.path, self.records / "files", self.store, self.patterns.skip)
+
+    @cached_property
+    def footing(self) -> Footing:
+        """What the plan's work is measured from."""
+        name = self.site.base
+        return Footing(self.files, disk.load(self.records / f"{name}.base", Base) if name else Base())
 
     def ref(self) -> SandboxRef:
         return SandboxRef(strategy=self.resource.strategy, source=self.resource.source, path=str(self.path))
@@ -75,11 +83,59 @@ class FileSandbox(Sandbox):
     def froze_as(self, name: str) -> bool:
         return self.saved(FROZEN) == self.saved(name)
 
-    def prepare_restore(self, attempt: Path, present: str, target: str | None) -> None:
+    def save_present(self, name: str) -> None:
+        """Before a change to the sandbox, which may have been deleted."""
         if not os.path.lexists(self.path):
             self.path.mkdir()
-        self.snapshot(present)
+        self.snapshot(name)
+
+    def prepare_restore(self, attempt: Path, present: str, target: str | None) -> None:
+        self.save_present(present)
         disk.save(attempt / "files", restoring(self.files, self.saved(present), self.saved(target)))
+
+    def prepare_move(
+        self,
+        attempt: Path,
+        present: str,
+        trees: Trees,
+        marked: markers.Marked,
+        unsettled: Mapping[bytes, str],
+        *,
+        reset: bool,
+    ) -> Conflict | None:
+        """Finish preparing a refresh to `trees`, in which it has left these conflicts."""
+        snapshot = self.saved(present)
+        rewrite = restoring(self.files, snapshot, difference(self.files.start, trees.plan), refreshing=True)
+        disk.save(attempt / "files", rewrite)
+        # A folder that only excluded files keep is not the plan's work.
+        old = self.footing.tree(snapshot)
+        gone = dict.fromkeys(old.keys() - trees.plan.keys())
+        survey = Survey(self.files.root, gone, lambda _: b"")
+        survey.give_up_special_files()
+        trees.start |= {path: old[path] for path in folders_above(survey.strangers) & gone.keys()}
+
+        earlier = {} if reset else self.markers_in(snapshot)
+        carried = markers.remaining(earlier, trees.plan, trees.plan.keys() - old.keys(), self.store)
+        written = markers.remaining(marked, trees.plan, (), self.store)
+        base = self.footing.moved_to(trees.origin, trees.start, markers.combined(carried, written))
+        disk.save(self.records / f"{present}.base", base)
+        origin = self.footing.origin
+        kinds = {path: "both_modified" if path in origin else "both_added" for path in written}
+        return conflicts.left_by_refresh(self.name, dict.fromkeys(carried, conflicts.MARKERS_REMAIN) | kinds, unsettled)
+
+    def markers_in(self, snapshot: Delta) -> markers.Marked:
+        """Those that a refresh wrote."""
+        if not self.footing.base.marked:
+            return {}
+        start, earlier = self.footing.start, self.saved(self.site.base)
+        newcomers = (path for path in snapshot if path not in start and not earlier.get(path))
+        return markers.remaining(self.footing.base.marked, self.footing.tree(snapshot), newcomers, self.store)
+
+    def refuse_unsettled(self, unsettled: Mapping[bytes, str]) -> None:
+        """Raise Conflict for these, and for any markers in `FROZEN`."""
+        marked = self.markers_in(self.saved(FROZEN)) if self.site.base else {}
+        if left := conflicts.left_by_refresh(self.name, dict.fromkeys(marked, conflicts.MARKERS_REMAIN), unsettled):
+            raise left
 
     def prepared_restore(self, attempt: Path) -> Change:
         return self.writer(attempt / "files")
@@ -88,7 +144,7 @@ class FileSandbox(Sandbox):
         return kind(disk.load(rewrite, Rewrite), self.store, rewrite.with_suffix(".phase"))
 
 
-def restoring(files: Snapshots, present: Delta, target: Delta) -> Rewrite:
+def restoring(files: Snapshots, present: Delta, target: Delta, *, refreshing: bool = False) -> Rewrite:
     """The rewrite from one snapshot to another."""
 
     def at(snapshot: Delta, path: bytes) -> Node | None:
@@ -104,6 +160,11 @@ def restoring(files: Snapshots, present: Delta, target: Delta) -> Rewrite:
     }
     survey = Survey(files.root, wanted, saved_digest)
     rewrite, blocked = survey.rewrite(wanted | survey.give_up_special_files())
+    if blocked and refreshing:
+        raise PlanyardError(
+            f"{readable(blocked[0])} cannot be refreshed, as files that are never applied are in the way",
+            hint="move them away, and refresh again",
+        )
     if blocked:
         raise PlanyardError(
             f"{readable(blocked[0])} cannot be restored, as excluded files are in its way",

@@ -49,7 +49,7 @@ def scan(
     seen = Manifest()
     for path, found in names:
         if stat.S_ISREG(found.st_mode):
-            stamp = (found.st_size, found.st_mtime_ns, found.st_ctime_ns, found.st_ino)
+            stamp = stamp_of(found)
             if found.st_ctime_ns < now:
                 seen.stamps[path] = stamp
             if known.stamps.get(path) == stamp:
@@ -64,6 +64,10 @@ def scan(
                 raise
             seen.stamps.pop(path, None)
     return seen
+
+
+def stamp_of(found: os.stat_result) -> Stamp:
+    return found.st_size, found.st_mtime_ns, found.st_ctime_ns, found.st_ino
 
 
 def open_file(path: bytes) -> FileIO:

@@ -2,6 +2,7 @@
 
 import os
 import stat
+from collections.abc import Callable
 from functools import cached_property
 from pathlib import Path
 
@@ -56,6 +57,9 @@ class Snapshots:
     @property
     def origin(self) -> Tree:
         return patched(self.start, self.before_setup)
+
+    def cover(self, wanted: Callable[[bytes], bool]) -> None:
+        """See that `start` and `origin` have these paths. Here they have all."""
 
     def present(self) -> Delta:
         """What differs from the start. Its content is in the store."""

@@ -3,11 +3,13 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+import msgspec
+
 from planyard.errors import Unsupported
 from planyard.sandbox import disk
+from planyard.sandbox.files.base import Footing
 from planyard.sandbox.files.patterns import Patterns
-from planyard.sandbox.files.snapshots import Snapshots
-from planyard.sandbox.files.tree import Delta, difference, is_folder, patched
+from planyard.sandbox.files.tree import Delta, difference, is_folder
 from planyard.sandbox.git import merging
 from planyard.sandbox.git.index import changes, copy_index, quarantine, set_entries
 from planyard.sandbox.git.runner import Git
@@ -24,6 +26,20 @@ _UNFINISHED = {
     "sequencer": "cherry-pick or revert",
     "BISECT_START": "bisect",
 }
+_START_TREE = "start.tree"
+
+
+class GitBase(msgspec.Struct):
+    """git's side of a base: the origin's commit, the start's tree if that may differ, and unmarked conflicts."""
+
+    origin: str
+    start: str | None
+    unsettled: dict[bytes, str] = {}
+
+
+def first_base(origin: str, records: Path) -> GitBase:
+    file = records / _START_TREE
+    return GitBase(origin, file.read_text() if file.exists() else None)
 
 
 @dataclass(frozen=True)
@@ -31,15 +47,23 @@ class Harvest:
     """`records` is a folder of the sandbox's own."""
 
     worktree: Worktree
-    origin: str
-    files: Snapshots
+    base: GitBase
+    footing: Footing
     patterns: Patterns
     records: Path
     resource: str
 
     def mark_start(self) -> None:
         """Keep the tree that `include` and `setup` left."""
-        disk.write(self._start_file, self._stage(self.git(self.records / "start"), {}).tree.encode())
+        disk.write(self.records / _START_TREE, self._stage(self.git(self.records / "start"), {}).tree.encode())
+
+    def keep(self, git: Git, start: str, origin: str) -> None:
+        """Keep what a later start's tree has beyond its origin."""
+        packs = self._start_objects / "pack"
+        packs.mkdir(parents=True, exist_ok=True)
+        wanted = f"{start}\n^{origin}^{{tree}}\n".encode()
+        git("pack-objects", "-q", "--revs", "--non-empty", str(packs / "pack"), stdin=wanted)
+        disk.flush([*packs.iterdir(), packs, packs.parent, packs.parent.parent])
 
     def refuse_unfinished(self) -> None:
         for marker, what in _UNFINISHED.items():
@@ -50,36 +74,38 @@ class Harvest:
         """Git in the sandbox, with an index and an object store in `folder`, which can be thrown away."""
         disk.remove(folder / "objects")
         stores = [self.worktree.repository.objects]
-        if self._start_file.exists():
-            stores.append(self.records / "start" / "objects")
+        if self.base.start:
+            stores.append(self._start_objects)
         git = quarantine(self.worktree.git, folder / "objects", *stores).using(**merging.identity())
         index = self.worktree.git_dir / "index"
         git = copy_index(git, index, folder / "index")
         if not index.exists():
-            git("read-tree", self.origin)
+            git("read-tree", self.base.origin)
         return git
 
     def work(self, git: Git, present: Delta) -> tuple[str, list[bytes]]:
         """The origin's tree with the plan's changes, but not setup's; and the changes that it lacks."""
-        staged = self._stage(git, present)
-        left_out = [path + b"/" * is_folder(node) for path, node in present.items() if node and path in staged.left_out]
-        if not self._start_file.exists():
-            return staged.tree, left_out
-        start = self._start_file.read_text()
-        by_setup = changes(git, "diff-tree", self.origin, start)
-        if not by_setup:
-            return staged.tree, left_out
+        return self.trees(git, present)[1:]
+
+    def trees(self, git: Git, present: Delta) -> tuple[str, str, list[bytes]]:
+        """As `work`, after the tree that has setup's changes too."""
+        staged, by_plan, start = self._stage(git, present), self.footing.work(present), self.base.start
+        left_out = [path + b"/" * is_folder(node) for path, node in by_plan.items() if node and path in staged.left_out]
+        by_setup = changes(git, "diff-tree", self.base.origin, start) if start else {}
+        if not start or not by_setup:
+            return staged.tree, staged.tree, left_out
         # A file that setup made and the plan changed is the plan's, whole.
-        adopted = [path for path, (old, new) in by_setup.items() if present.get(path) and None in (old, new)]
+        adopted = [path for path, (old, new) in by_setup.items() if by_plan.get(path) and None in (old, new)]
         git("read-tree", start)
-        set_entries(git, {path: by_setup[path][0] for path in adopted}, len(self.origin))
-        sides = (f"{self.origin}^{{tree}}", staged.tree)
-        return merging.merge_trees(git, git.text("write-tree"), sides, self.resource, "changed_by_setup"), left_out
+        set_entries(git, {path: by_setup[path][0] for path in adopted}, len(self.base.origin))
+        sides = (f"{self.base.origin}^{{tree}}", staged.tree)
+        work = merging.merge_trees(git, git.text("write-tree"), sides, self.resource, "changed_by_setup")
+        return staged.tree, work, left_out
 
     @property
-    def _start_file(self) -> Path:
-        return self.records / "start.tree"
+    def _start_objects(self) -> Path:
+        return self.records / "start" / "objects"
 
     def _stage(self, git: Git, present: Delta) -> Staged:
-        files = patched(self.files.start, present)
-        return stage(git, self.origin, files, difference(self.files.origin, files), self.patterns, present)
+        files, by_plan = self.footing.tree(present), self.footing.work(present)
+        return stage(git, self.base.origin, files, difference(self.footing.origin, files), self.patterns, by_plan)

@@ -12,13 +12,15 @@ from planyard.sandbox.files import patches
 from planyard.sandbox.files.copying import copy, make_folders_above
 from planyard.sandbox.files.sandbox import FileSandbox, restoring
 from planyard.sandbox.files.snapshots import Snapshots
-from planyard.sandbox.files.tree import Delta, ancestors, patched
+from planyard.sandbox.files.tree import Delta, ancestors
 from planyard.sandbox.git import lfs, linking, pushing, submodules
-from planyard.sandbox.git.harvest import Harvest
+from planyard.sandbox.git.harvest import GitBase, Harvest, first_base
 from planyard.sandbox.git.index import changes
 from planyard.sandbox.git.landed import LandedCommits
 from planyard.sandbox.git.landing import Landing, Target
 from planyard.sandbox.git.proposal import Work, commits_withheld_files
+from planyard.sandbox.git.reconciling import still_differing
+from planyard.sandbox.git.refreshing import Refresh
 from planyard.sandbox.git.repository import Repository
 from planyard.sandbox.git.runner import Git
 from planyard.sandbox.git.stack import Frozen, GitStack
@@ -47,7 +49,7 @@ class GitSandbox(FileSandbox):
         lfs.require(Git(self.source), link.origin)
         disk.save(self._link_file, link)
         worktree = self.worktree
-        refs = {self.own_ref: (link.origin, "0" * len(link.origin)), self._pin("origin"): (link.origin, None)}
+        refs = {self.own_ref: (link.origin, "0" * len(link.origin)), self.pin("origin"): (link.origin, None)}
         worktree.repository.set_refs(refs, "planyard: open")
         linking.add(worktree.repository, worktree.git_dir, self.path, self.own_ref)
         worktree.check_out()
@@ -74,7 +76,7 @@ class GitSandbox(FileSandbox):
         self._git_files.mark_start(shelf=None)
         self._save_state("start", {})
         if self.files.before_setup:
-            self._harvest.mark_start()
+            self.harvest.mark_start()
         disk.flush([*self.worktree.git_dir.glob("index"), self.worktree.git_dir, self.worktree.git_dir.parent])
 
     def snapshot(self, name: str) -> None:
@@ -84,7 +86,7 @@ class GitSandbox(FileSandbox):
     def has_work_since(self, name: str) -> bool:
         if not self.path.exists() or not self.worktree.git_dir.exists():
             return super().has_work_since(name)
-        now, then = self.worktree.read({}), self._state(name)
+        now, then = self.worktree.read({}), self.state(name)
         if (now.head, now.branch) != (then.head, then.branch):
             return True
         present = self.files.present()
@@ -94,51 +96,60 @@ class GitSandbox(FileSandbox):
             return True
         # Compared as trees, since what git ignores would not have landed either.
         try:
-            tree, _ = self._harvest.work(self._harvest.git(self.scratch()), present)
+            tree, _ = self.harvest.work(self.harvest.git(self.scratch()), present)
         except (Unsupported, Conflict):
             return True
         return tree != self._frozen_tree_file.read_text()
 
     def prepare_restore(self, attempt: Path, present: str, target: str | None) -> None:
         super().prepare_restore(attempt, present, target)
-        states = self._state(present), self._state(target or "start")
-        disk.save(attempt / "git", restoring(self._git_files, states[0].files, states[1].files))
-        disk.save(attempt / "states", states)
+        self.prepare_state(attempt, self.state(present), self.state(target or "start"))
+
+    def prepare_state(self, attempt: Path, present: GitState, target: GitState) -> None:
+        disk.save(attempt / "git", restoring(self._git_files, present.files, target.files))
+        disk.save(attempt / "states", (present, target))
 
     def prepared_restore(self, attempt: Path) -> Change:
         writers = [self.writer(attempt / "files"), self.writer(attempt / "git")]
         return Restoration(self.worktree, writers, *disk.load(attempt / "states", tuple[GitState, GitState]))
 
     def diff(self, attempt: Path, *, patch: bool) -> Diff:
-        git, present = self._harvest.git(attempt), self.files.present()
-        tree, left_out = self._harvest.work(git, present)
-        start, files = self.files.start, patched(self.files.start, present)
+        git, present = self.harvest.git(attempt), self.files.present()
+        tree, left_out = self.harvest.work(git, present)
+        start, files = self.footing.start, self.footing.tree(present)
         changed = [
             (path, start.get(path) if old else None, files.get(path) if new else None)
-            for path, (old, new) in changes(git, "diff-tree", self.link.origin, tree).items()
+            for path, (old, new) in changes(git, "diff-tree", self.base.origin, tree).items()
         ]
         return Diff(changes=patches.describe(changed, self.store, patch=patch), **LeftOut.listing(left_out))
 
     def prepare_refresh(self, attempt: Path, present: str, prefer: Side | None, *, reset: bool) -> Conflict | None:
-        raise NotImplementedError
+        if not reset:
+            self.harvest.refuse_unfinished()
+        self.save_present(present)
+        return Refresh(self, attempt, present, reset=reset).prepare(prefer)
 
     def freeze(self) -> bool:
-        self._harvest.refuse_unfinished()
+        self.harvest.refuse_unfinished()
         self.refuse_displaced_databases()
         super().snapshot(FROZEN)
         state = self.worktree.read({})
         disk.save(self.records / f"{FROZEN}.git", state)
-        git = self._harvest.git(self.records / FROZEN)
-        tree, left_out = self._harvest.work(git, self.saved(FROZEN))
+        git = self.harvest.git(self.records / FROZEN)
+        tree, left_out = self.harvest.work(git, self.saved(FROZEN))
+        unsettled = still_differing(git, tree, self.base.origin, self.base.unsettled)
+        if unsettled and (tip := self.worktree.repository.tip(self.target.ref)):
+            unsettled = still_differing(git, tree, tip, unsettled)
+        self.refuse_unsettled(unsettled)
         disk.write(self._frozen_tree_file, tree.encode())
-        work = Work(self.link.origin, state.head, tree)
+        work = Work(self.base.origin, state.head, tree)
         if (self.resource.include or self.patterns.skip) and commits_withheld_files(git, work, self.patterns):
             work = replace(work, head=None)
         self.frozen = Frozen(git, work, state, left_out)
-        return bool(self.saved(FROZEN)) or {state.head, state.branch} != {work.origin}
+        return bool(self.footing.work(self.saved(FROZEN))) or {state.head, state.branch} != {work.origin}
 
     def froze_as(self, name: str) -> bool:
-        return super().froze_as(name) and self._state(FROZEN).head == self._state(name).head
+        return super().froze_as(name) and self.state(FROZEN).head == self.state(name).head
 
     def stack(self) -> Stack:
         return GitStack(self)
@@ -166,12 +177,12 @@ class GitSandbox(FileSandbox):
         repository = self.worktree.repository
         repository.clear_own_locks()
         linking.remove(repository, self.worktree.git_dir)
-        refs = repository.refs_under(self.own_ref, self._pin(""))
+        refs = repository.refs_under(self.own_ref, self.pin(""))
         repository.set_refs(dict.fromkeys(refs, (None, None)), "planyard: clean up")
         disk.remove(repository.common / "logs" / self.own_ref)  # which a power cut can part from its ref
-        for folder in (self._pin(""), "refs/planyard", "refs/heads/planyard", "logs/refs/heads/planyard"):
+        for folder in (self.pin(""), "refs/planyard", "refs/heads/planyard", "logs/refs/heads/planyard"):
             disk.remove_if_empty(repository.common / folder)
-        repository.flush_refs(self._pin(""), self.own_ref, f"logs/{self.own_ref}", "worktrees")
+        repository.flush_refs(self.pin(""), self.own_ref, f"logs/{self.own_ref}", "worktrees")
         self._link_file.unlink()
 
     @property
@@ -187,10 +198,18 @@ class GitSandbox(FileSandbox):
         return disk.load(self._link_file, linking.Link)
 
     @property
+    def base(self) -> GitBase:
+        name = self.site.base
+        return disk.load(self.base_file(name), GitBase) if name else first_base(self.link.origin, self.records)
+
+    def base_file(self, name: str) -> Path:
+        return self.records / f"{name}.git-base"
+
+    @property
     def own_ref(self) -> str:
         return f"refs/heads/planyard/{self.site.plan}"
 
-    def _pin(self, name: str) -> str:
+    def pin(self, name: str) -> str:
         return f"refs/planyard/{self.site.plan}/{name}"
 
     @cached_property
@@ -206,8 +225,8 @@ class GitSandbox(FileSandbox):
         return Snapshots(self.worktree.git_dir, self.records / "git", self.store, not_saved)
 
     @property
-    def _harvest(self) -> Harvest:
-        return Harvest(self.worktree, self.link.origin, self.files, self.patterns, self.records, self.name)
+    def harvest(self) -> Harvest:
+        return Harvest(self.worktree, self.base, self.footing, self.patterns, self.records, self.name)
 
     @property
     def _frozen_tree_file(self) -> Path:
@@ -218,13 +237,13 @@ class GitSandbox(FileSandbox):
         ref = f"refs/heads/{self.link.branch}"
         return Target(self.worktree.repository, ref, self.source, self.path, self.store, self.site.plan, self.name)
 
-    def _state(self, name: str) -> GitState:
+    def state(self, name: str) -> GitState:
         return disk.load(self.records / f"{name}.git", GitState)
 
     def _save_state(self, name: str, files: Delta) -> None:
-        state, origin = self.worktree.read(files), self.link.origin
+        state, origin = self.worktree.read(files), self.base.origin
         if files or name == "start" or {state.head, state.branch} != {origin}:
-            self.worktree.pin(state, origin, self._pin(name))
+            self.worktree.pin(state, origin, self.pin(name))
         disk.save(self.records / f"{name}.git", state)
 
     def _warnings(self) -> list[str]:

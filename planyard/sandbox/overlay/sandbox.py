@@ -5,8 +5,12 @@ import stat
 from functools import cached_property, partial
 from pathlib import Path
 
+from planyard.sandbox import disk
 from planyard.sandbox.directory import DirectorySandbox
+from planyard.sandbox.files import drift
+from planyard.sandbox.files.moves import Rewrite
 from planyard.sandbox.files.snapshots import Snapshots
+from planyard.sandbox.files.tree import is_folder
 from planyard.sandbox.overlay import bases, fuse_base, mounts
 from planyard.sandbox.overlay.fuse_moves import Mount
 from planyard.sandbox.overlay.fuse_writer import FuseWriter
@@ -25,7 +29,7 @@ class OverlaySandbox(DirectorySandbox):
     def create(self) -> list[str]:
         source = os.fsencode(self.resource.source)
         os.listdir(source)  # an error, not an empty sandbox, if it has gone
-        base = bases.borrow(source, self.patterns.leaves_out, self.shelf, self.records / "base")
+        base = bases.borrow(source, self.patterns.leaves_out, self.shelf, self._token)
         for name in ("upper", "work"):
             (self._layers / name).mkdir(parents=True)
         (self._layers / "lower").symlink_to(base)
@@ -48,18 +52,30 @@ class OverlaySandbox(DirectorySandbox):
     def has_work_since(self, name: str) -> bool:
         return self.files.present() != self.saved(name)
 
-    def prepare_restore(self, attempt: Path, present: str, target: str | None) -> None:
+    def save_present(self, name: str) -> None:
         self.revive()
-        super().prepare_restore(attempt, present, target)
+        super().save_present(name)
 
     def prepared_restore(self, attempt: Path) -> Change:
         self.revive()
-        if not self._is_fuse:
+        if not self._is_fuse and not self._moves_a_folder_of_the_base(disk.load(attempt / "files", Rewrite)):
             return super().prepared_restore(attempt)
         return self.writer(attempt / "files", partial(FuseWriter, mount=self._mount))
 
     def clean_up(self) -> None:
         mounts.unmount(self.path)
+
+    def _moves_a_folder_of_the_base(self, rewrite: Rewrite) -> bool:
+        """The kernel will not rename one either, so it too must go name by name."""
+        origin = self.files.origin
+        return any(is_folder(move.before.get(b"")) and is_folder(origin.get(move.path)) for move in rewrite.moves)
+
+    def _stamps_as_copied(self) -> drift.Stamps:
+        return disk.load(self._token, drift.Stamps) if self._token.stat().st_size else {}
+
+    @property
+    def _token(self) -> Path:
+        return self.records / "base"
 
     @property
     def _mount(self) -> Mount:

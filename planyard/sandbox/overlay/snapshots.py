@@ -2,7 +2,7 @@
 
 import os
 import stat
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -25,6 +25,9 @@ class OverlaySnapshots(Snapshots):
     def mark_start(self, shelf: Path | None) -> None:
         self._keep_start(Start(Manifest(), {}))
         self._keep_start(self._start_after_setup(self._changes(shelf)))
+
+    def cover(self, wanted: Callable[[bytes], bool]) -> None:
+        self._extend_start({path: found for path, found in walk(self._base, self.skip) if wanted(path)})
 
     def present(self) -> Delta:
         return self._changes(shelf=None)

@@ -1,0 +1,61 @@
+"""What has become of a folder since it was copied, with one `lstat` a name and no read of a file that is as it was."""
+
+import os
+import stat
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+from planyard.sandbox import disk
+from planyard.sandbox.files.scan import Manifest, Skip, Stamp, scan, stamp_of, walk
+from planyard.sandbox.files.snapshots import Snapshots
+from planyard.sandbox.files.tree import Tree, is_file, is_folder
+
+SECOND = 1_000_000_000
+# The coarsest tick of a file system that keeps fractions of a second, and of one that does not.
+_TICKS = (SECOND // 50, 2 * SECOND)
+
+Stamps = dict[bytes, Stamp]
+
+
+def tick(ctime: int) -> int:
+    return _TICKS[ctime % SECOND == 0]
+
+
+def note(stamps: Stamps, path: bytes, found: os.stat_result) -> None:
+    """Before a file is read. One that changed so lately that it could change again unseen gets no stamp."""
+    if stat.S_ISREG(found.st_mode) and found.st_ctime_ns + tick(found.st_ctime_ns) < time.time_ns():
+        stamps[path] = stamp_of(found)
+
+
+def remember(record: Path, tree: Tree, stamps: Stamps) -> None:
+    """Keep what the source's files held when they had these stamps."""
+    stamps = {path: stamp for path, stamp in stamps.items() if is_file(tree.get(path))}
+    disk.save(record, Manifest({path: tree[path] for path in stamps}, stamps))
+
+
+def read(source: bytes, files: Snapshots, skip: Skip, record: Path, as_copied: Stamps) -> Tree:
+    """The source as it is now, but as it was copied where `skip` says so. Its content is in the store.
+
+    A file with its stamp in `as_copied` is listed only if `files` lists it.
+    """
+    os.listdir(source)  # an error, not the deletion of everything, if it has gone
+    known = disk.load(record, Manifest) if record.exists() else Manifest()
+    same, stamps = set[bytes](), Stamps()
+
+    def others() -> Iterator[tuple[bytes, os.stat_result]]:
+        for path, found in walk(source, skip):
+            if as_copied.get(path) == stamp_of(found):
+                same.add(path)
+            else:
+                note(stamps, path, found)
+                yield path, found
+
+    with files.store.adding(of_start=True) as keep:
+        seen = scan(source, others(), known, keep, now=0).tree
+    remember(record, seen, stamps)
+    files.cover(lambda path: path not in same)
+    for path, node in files.origin.items():
+        if path in same or (path not in seen and skip(path, is_folder(node))):
+            seen[path] = node
+    return seen
