@@ -52,6 +52,29 @@ def test_commits_dropped_from_the_branch_do_not_come_back(repo, opened):
     assert "secret" not in texts(repo) | texts(plan.path)
 
 
+def test_commits_that_the_agent_has_rebased_onto_a_reset_branch_stay(repo, opened):
+    dropped = commit(repo, {"secret": "secret"}, "Dropped")
+    plan = opened(repo)
+    commit(plan.path, {"mine": "mine"}, "Mine")
+    git(repo, "reset", "-q", "--hard", "HEAD~")
+    git(plan.path, "rebase", "-q", "--onto", "main", dropped)
+    assert (plan.refresh(), status(plan)) == ({}, [])
+    plan.apply()
+    assert subjects(repo) == ["Mine", "First"]
+
+
+def test_work_that_changed_after_its_push_was_squashed_is_merged_from_that_push(repo, plan, tmp_path):
+    git(tmp_path, "clone", "-q", "--bare", "--template=", repo, "remote.git")
+    git(repo, "remote", "add", "origin", tmp_path / "remote.git")
+    write(plan.path, first := {"a": "first\n", "draft": "draft"})
+    plan.push()
+    commit(repo, first, "Squashed")
+    write(plan.path, {"a": "second\n", "draft": None})
+    assert (plan.refresh(), status(plan)) == ({}, [" M a", " D draft"])
+    plan.apply()
+    assert texts(repo) == {".gitignore": "*.log\n", "a": "second\n", "b": "2\n"}
+
+
 def test_an_unfinished_merge_is_refused_unless_the_sandbox_is_reset(repo, plan):
     commit(plan.path, {"a": "plan\n"})
     commit(repo, {"a": "source\n"})

@@ -16,8 +16,10 @@ from planyard.sandbox.files.scan import node_of
 from planyard.sandbox.files.tree import Delta, Node, is_file, is_leaf
 from planyard.sandbox.git import history, lfs, merging
 from planyard.sandbox.git.harvest import GitBase
-from planyard.sandbox.git.index import Blob, Changed, Index, changes, copy_index, set_entries
+from planyard.sandbox.git.index import Blob, Changed, Index, changes, copy_index, quarantine, set_entries
+from planyard.sandbox.git.merged import _base, _find
 from planyard.sandbox.git.proposal import refuse_stranded_commits
+from planyard.sandbox.git.pushes import Pushes
 from planyard.sandbox.git.reconciling import Reconciled, Reconciler, still_differing
 from planyard.sandbox.git.repository import is_ancestor
 from planyard.sandbox.git.runner import joined
@@ -51,7 +53,9 @@ class Refresh:
             )
         self._tip = tip
         self._scratch = sandbox.scratch()
-        self._git = self._harvest.git(self._scratch)
+        self._pushes = Pushes(sandbox.records)
+        git = self._harvest.git(self._scratch)
+        self._git = quarantine(git, self._scratch / "merged", self._scratch / "objects", self._pushes.objects)
         self._reconciler = Reconciler(self._git, self._scratch)
         self._state = sandbox.state(present)
         self._snapshot = sandbox.footing.base.start if reset else sandbox.saved(present)
@@ -110,17 +114,25 @@ class Refresh:
         return Blob(b"100755" if node.mode & stat.S_IXUSR else b"100644", blob.strip())
 
     def _merge(self, work: str, prefer: Side | None) -> Reconciled:
-        git, source = self._git, self._tip
-        if not is_ancestor(git, self._origin, source):
-            # The branch was reset. git's own choice of base would bring the dropped commits back.
-            source = merging.commit(git, f"{source}^{{tree}}", self._origin)
-        merged = self._reconciler.merge(merging.commit(git, work, self._head), source)
+        git, source, below = self._git, self._tip, self._head
+        if base := self._chosen_base():
+            below = merging.commit(git, base)
+            source = merging.commit(git, f"{source}^{{tree}}", below)
+        merged = self._reconciler.merge(merging.commit(git, work, below), source)
         earlier = {} if self._reset else still_differing(git, work, self._origin, self._sandbox.base.unsettled)
         unsettled = still_differing(git, merged.tree, source, merged.unsettled | earlier)
         if prefer == "source":
             merged.tree = self._reconciler.taking(merged.tree, source, unsettled)
         merged.unsettled = {} if prefer else unsettled
         return merged
+
+    def _chosen_base(self) -> str | None:
+        """A tree, where git's own choice would bring back what was pushed and then undone, or what a reset dropped."""
+        git, name = self._git, self._sandbox.name
+        landed = None if self._reset else _find(git, self._pushes.read(), self._tip, name)
+        if landed and not is_ancestor(git, landed.into, self._head):
+            return _base(git, landed, self._origin, name)
+        return None if is_ancestor(git, self._origin, self._tip) else f"{self._origin}^{{tree}}"
 
     def _with_setup(self, before: _Before, work: str) -> tuple[str, str]:
         """The new start, and all that will be in the sandbox. Where setup's changes do not merge, its files stay."""
@@ -174,6 +186,8 @@ class Refresh:
         head = history.caught_up(
             Reconciler(git, self._scratch), self._head, self._origin, self._tip, sandbox.link.branch
         )
+        if self._has_left_the_origin_for_the_tip():
+            head = self._state.head or head
         # A ref that outlived its objects in a power cut would break the whole repository.
         disk.flush_file_system(worktree.repository.objects)
         pins = {f"{self._present}-origin": self._tip, f"{self._present}-head": head}
@@ -187,6 +201,13 @@ class Refresh:
         # No branch but the plan's own is moved, so HEAD comes back to that one.
         moved = replace(self._state, head=head, head_ref=sandbox.own_ref, branch=head)
         return replace(moved, files=files | {b"index": node}, index_time=index.stat().st_mtime_ns)
+
+    def _has_left_the_origin_for_the_tip(self) -> bool:
+        """Whether the branch was reset, and the agent has rebased onto it already."""
+        head = self._state.head
+        if self._reset or head is None or head == self._head:
+            return False
+        return is_ancestor(self._git, self._tip, head)
 
     def _new_index(self, head: str, work: str) -> Path:
         """What was staged stays so, except in files that the new HEAD changes."""
