@@ -28,7 +28,8 @@ class Run:
 
     def __init__(self, yard, root, options):
         self.yard, self.root, self.options = yard, root, options
-        self.eras = [Sources(root / "era-0")]
+        self.eras = []
+        self._begin_era()
         self.saboteur, self.outsider = Saboteur(yard, options.seed), Outsider(self.eras)
         self.agents, self.violations = [], []
         self._enlisting = threading.Lock()
@@ -62,7 +63,7 @@ class Run:
         }
 
     def check(self):
-        self.yard.post("/v1/gc")
+        self.yard.post("/v1/gc", all=True)
         events = self.yard.events()
         self.violations += checker.in_the_log(events)
         for sources in self.eras:
@@ -75,10 +76,20 @@ class Run:
         self.violations += [f"a killed worker's work resumed after {seconds:.1f} s" for seconds in slow]
         return Counter(event["type"] for event in events)
 
+    def _begin_era(self):
+        """Every other one has a gate."""
+        self.eras.append(Sources(self.root / f"era-{len(self.eras)}", is_gated=len(self.eras) % 2 == 0))
+        gates = [
+            f'[resources.code-{number}]\nsource = "{era.paths["code"]}"\ngate = "test ! -e bad"\n'
+            for number, era in enumerate(self.eras)
+            if era.is_gated
+        ]
+        self.yard.configure("".join(gates))
+
     def _enlist(self):
         with self._enlisting:
-            if (era := len(self.agents) // PLANS_TO_AN_ERA) == len(self.eras):
-                self.eras.append(Sources(self.root / f"era-{era}"))
+            if len(self.agents) // PLANS_TO_AN_ERA == len(self.eras):
+                self._begin_era()
             self.agents.append(Agent(self.yard, self.eras[-1], self.options.seed, len(self.agents)))
             return self.agents[-1]
 
@@ -130,6 +141,7 @@ def main():
         "plans": len(run.agents),
         "faults": run.saboteur.done,
         "events": events,
+        "landed_in_batches": sum(era.riders() for era in run.eras),
         "longest_resumption": round(max(run.saboteur.resumptions, default=0), 1),
         "largest_worker": sizes,
         "bytes_left": {folder.name: size(folder) for folder in yard.home.path.iterdir() if folder.is_dir()},

@@ -25,7 +25,8 @@ def sql(path, statement, *values):
 class Sources:
     """Each has a log that plans append to, so that they conflict, and a lost update would show."""
 
-    def __init__(self, root):
+    def __init__(self, root, *, is_gated):
+        self.is_gated = is_gated
         self.paths = {name: Path(root, name) for name in (*FILE_RESOURCES, "db")}
         self.from_outside = {name: {} for name in self.paths}
         make_repo(self.paths["code"], {"log": ""})
@@ -34,6 +35,11 @@ class Sources:
         sql(self.paths["db"], "PRAGMA journal_mode = WAL")
         sql(self.paths["db"], "CREATE TABLE marks (name text PRIMARY KEY, content text)")
         sql(self.paths["db"], "INSERT INTO marks VALUES ('log', '')")
+
+    def riders(self):
+        """How many plans' commits came without a move of the branch of their own."""
+        moved_to = set(git(self.paths["code"], "reflog", "--format=%H", "main").split())
+        return len(set(git(self.paths["code"], "rev-list", "main").split()) - moved_to)
 
 
 def put(resource, place, name, content):
@@ -56,6 +62,10 @@ class Agent:
         self.yard, self.sources, self.random = yard, sources, random.Random(f"{seed}/{number}")
         self.id = f"plan-{number}"
         self.resources = self.random.sample([*FILE_RESOURCES, "db"], self.random.randint(2, 4))
+        if number // 12 % 3 == 1:  # several in a row on the branch alone, so that they land in batches
+            self.resources = ["code"]
+        self.is_bad = sources.is_gated and "code" in self.resources and self.random.random() < 0.1
+        self.reverted_by = None
         self.logs_in = self.random.choice([None, None, None, *self.resources])
         self._requests = 0
 
@@ -72,6 +82,8 @@ class Agent:
         }
         for name, place in places.items():
             put(name, place, self.id, "whole")
+        if self.is_bad:
+            put("code", places["code"], "bad", self.id)
         if name := self.logs_in:
             log = sql(places[name], "SELECT content FROM marks WHERE name = 'log'")[0][0] if name == "db" else None
             put(
@@ -86,40 +98,54 @@ class Agent:
                 put(name, place, self.id, "spoilt")
                 put(name, place, f"junk-{self.id}", "spoilt")
             self._done(self._ask("rollback", checkpoint="good"))
-        self._end()
+        if self.random.random() < 0.2:
+            self._refresh(places)
+        if self._end() and not self.logs_in and self.random.random() < 0.15:
+            self.reverted_by = self._done(self._ask("revert"))["plan"]["id"]
+            self._end(self.reverted_by)
 
-    def _end(self):
+    def _refresh(self, places):
+        if error := self.yard.wait(self._ask("refresh"))["error"]:
+            assert [each["resource"] for each in error["conflicts"]] == [self.logs_in], error
+            if self.logs_in != "db":  # both sides' lines stay
+                lines = Path(places[self.logs_in], "log").read_text().splitlines(keepends=True)
+                put(self.logs_in, places[self.logs_in], "log", "".join(line for line in lines if line[0] not in "<=>"))
+
+    def _end(self, plan=None):
+        """True if it was applied."""
         choice = self.random.random()
         if choice > 0.1:
-            applying = self._ask("apply")
+            applying = self._ask("apply", plan)
             if choice > 0.9:
                 with suppress(Refused):  # a cancel that races the apply, and may come too late
-                    self._ask("cancel")
+                    self._ask("cancel", plan)
             error = self.yard.wait(applying)["error"]
             if error is None:
-                return
-            assert error["code"] in {"conflict", "cancelled", "source_moved"}, error
+                return True
+            assert error["code"] in {"conflict", "cancelled", "source_moved", self.is_bad and "gate_failed"}, error
         try:
-            self.yard.wait(self._ask("cancel"))
+            self.yard.wait(self._ask("cancel", plan))
         except Refused as refusal:
             if refusal.error.code != "already_done":
                 raise
-            self.yard.wait(self.yard.get(f"/v1/plans/{self.id}/request"))
+            self.yard.wait(self.yard.get(f"/v1/plans/{plan or self.id}/request"))
+        return False
 
     def _done(self, receipt):
         receipt = self.yard.wait(receipt)
         assert receipt["error"] is None, receipt["error"]
         return receipt
 
-    def _ask(self, verb, **data):
+    def _ask(self, verb, plan=None, **data):
         """Often twice, by either way in."""
         self._requests += 1
-        key, target = f"{self.id}/{self._requests}", f"/v1/plans/{self.id}/{verb}" if verb else "/v1/plans"
+        plan = plan or self.id
+        key, target = f"{self.id}/{self._requests}", f"/v1/plans/{plan}/{verb}" if verb else "/v1/plans"
         twice = self.random.random()
         if twice < 0.2 and verb in _TYPES:
             with suppress(RedisError):
                 self.yard.redis.xadd(
-                    REQUESTS, {"event": json.dumps({"id": key, "type": _TYPES[verb], "subject": self.id})}
+                    REQUESTS, {"event": json.dumps({"id": key, "type": _TYPES[verb], "subject": plan})}
                 )
         receipt = self.yard.post(target, key, **data)
         if twice > 0.8:

@@ -29,7 +29,8 @@ def in_the_log(events):
 
 def in_the_sources(events, agents, sources):
     applied = _applied(events)
-    landed = [agent for agent in agents if agent.id in applied and agent.sources is sources]
+    ever = [agent for agent in agents if agent.id in applied and agent.sources is sources]
+    landed = [agent for agent in ever if agent.reverted_by not in applied]
     for resource, path in sources.paths.items():
         found = contents(resource, path)
         log = Counter(found.pop("log").split())
@@ -43,18 +44,20 @@ def in_the_sources(events, agents, sources):
             for name in found | expected
             if found.get(name) != expected.get(name)
         )
-    yield from _in_git(sources.paths["code"], [agent.id for agent in landed if "code" in agent.resources])
+    commits = [plan for agent in ever for plan in (agent.id, agent.reverted_by) if "code" in agent.resources]
+    files = [agent.id for agent in landed if "code" in agent.resources]
+    yield from _in_git(sources.paths["code"], [plan for plan in commits if plan in applied], files)
     yield from (
         f"db: {name} is left"
         for (name,) in sql(sources.paths["db"], "SELECT name FROM sqlite_master WHERE type = 'view'")
     )
 
 
-def _in_git(repo, landed):
+def _in_git(repo, applied, landed):
     def trailers(key):
         return Counter(git(repo, "log", f"--format=%(trailers:key={key},valueonly)").split())
 
-    if trailers("Planyard-Plan") != Counter(landed) + trailers("Planyard-Undo"):
+    if trailers("Planyard-Plan") != Counter(applied) + trailers("Planyard-Undo"):
         yield "the branch does not have one commit for each applied plan"
     if {name for name in git(repo, "ls-tree", "--name-only", "main").split() if name.startswith("plan-")} != set(
         landed
@@ -66,5 +69,7 @@ def _in_git(repo, landed):
 
 
 def leftovers(home):
-    yield from (f"{path} is left" for folder in (home.plans, home.bases, home.locks) for path in folder.iterdir())
+    yield from (
+        f"{path} is left" for folder in (home.plans, home.bases, home.landed, home.locks) for path in folder.iterdir()
+    )
     yield from (f"mounted: {line}" for line in Path("/proc/mounts").read_text().splitlines() if str(home.path) in line)

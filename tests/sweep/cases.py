@@ -56,6 +56,10 @@ STRETCHES = {
     "undo": Stretch("undo", before="rewrite_journal", until="close_journal"),
     "clean-up": Stretch("apply", after="finish"),
     "cancel": Stretch("cancel"),
+    "refresh": Stretch("refresh"),
+    "revert": Stretch("revert"),
+    "batch": Stretch("batch", until="finish"),
+    "batch-undo": Stretch("undobatch", before="rewrite_journal", until="close_journal"),
 }
 # A safeguard must be out from the start, so this one is run whole.
 WHOLE = {"apply": Stretch("apply")}

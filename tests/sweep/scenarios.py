@@ -5,12 +5,14 @@ from collections import Counter
 
 from planyard.events.streams import EVENTS
 from planyard.plans.assignment import Assignment
+from planyard.workers import questions
 from tests.support.repos import commit, git
-from tests.sweep.world import query
+from tests.support.trees import write
+from tests.sweep.world import PLAN, query
 
 OPEN, CHECKPOINT, ROLLBACK = "PLAN_OPEN_REQUESTED", "CHECKPOINT_REQUESTED", "CHECKPOINT_ROLLBACK_REQUESTED"
 APPLY, CANCEL = "PLAN_APPLY_REQUESTED", "PLAN_CANCELLED"
-REQUEST = "swept"
+REQUEST, OTHER = "swept", "q"
 _NOTICES = {"PLAN_STUCK", "PLAN_CLEANUP_FAILED"}
 
 
@@ -145,6 +147,11 @@ class Apply(Scenario):
             assert (outcome, self.world.plan().state) == ("PLAN_APPLY_FAILED", "open")
             assert self.world.sandboxes() == self.work, "the plan's work is lost"
 
+    def go_on(self):
+        if self.world.plan().state == "applied":
+            shown = questions.diff(self.world.yard, PLAN, patch=True)
+            assert shown == vars(self).setdefault("shown", shown), "what a revert needs is not all kept"
+
 
 class Undo(Apply):
     """Someone changes the last database once the journal is written, so all the others must be taken back."""
@@ -180,4 +187,103 @@ class Cancel(Scenario):
         assert not (left := self.world.remains()), left
 
 
-SCENARIOS = {kind.__name__.lower(): kind for kind in (Open, Checkpoint, Rollback, Apply, Undo, Cancel)}
+class Refresh(Scenario):
+    request = "PLAN_REFRESH_REQUESTED"
+
+    def arrange(self):
+        super().arrange()
+        for path in self.world.paths.values():
+            write(path, {"theirs/file": "newer"})
+        git(self.world.paths["code"], "add", "theirs")
+        git(self.world.paths["code"], "commit", "-qm", "The branch has moved")
+        for url in self.world.urls.values():
+            query(url, "INSERT INTO t VALUES (3, 'theirs')")
+
+    def learn(self):
+        self.fresh = self.world.sandboxes()
+        assert all(self.fresh[name] != self.work[name] for name in self.work), self.world.plan().error
+
+    def check_outcome(self, outcome):
+        super().check_outcome(outcome)
+        assert self.world.sandboxes() == {"PLAN_REFRESHED": self.fresh, "PLAN_REFRESH_FAILED": self.work}[outcome]
+        assert self.world.plan().state == "open"
+
+    def go_on(self):
+        self.world.do(APPLY)
+        assert (ended := self.world.sources()) == vars(self).setdefault("ended", ended) != self.old
+
+
+class Revert(Open):
+    request = "PLAN_REVERT_REQUESTED"
+
+    def arrange(self):
+        self.first = self.world.sources()
+        with self.world.about(OTHER):
+            Scenario.arrange(self)
+            self.world.do(APPLY)
+        self.data = {"plan": OTHER}
+
+    def go_on(self):
+        if self.world.plan().state == "open":
+            self.world.do(APPLY)
+            assert self.world.sources() | {"history": None} == self.first | {"history": None}
+
+
+class Batch(Scenario):
+    """A plan with a repository and a database leads another, through a gate."""
+
+    request = APPLY
+
+    def arrange(self):
+        world = self.world
+        gate = f"test -e {PLAN} -o -e {OTHER} -o -e kept"
+        world.home.config.write_text(f'[resources.code]\nsource = "{world.paths["code"]}"\ngate = "{gate}"')
+        for plan in (PLAN, OTHER):
+            with world.about(plan):
+                world.do(OPEN, world.opening("code", "last"))
+                write(world.sandbox("code"), {plan: "work"})
+        query(world.plan().sandboxes["last"].url, "UPDATE t SET v = 'new' WHERE id = 1")
+        world.send(APPLY, request=REQUEST)
+        with world.about(OTHER):
+            world.send(APPLY)
+
+    def remember(self):
+        """The outcomes say what must be there."""
+
+    def learn(self):
+        assert git(self.world.paths["code"], "reflog", "main").count("planyard:") == 1, "they did not land together"
+
+    def check_outcome(self, outcome):
+        code, is_applied = self.world.paths["code"], outcome == "PLAN_APPLIED"
+        assert (query(self.world.urls["last"], "SELECT v FROM t WHERE id = 1") == [("new",)]) == is_applied
+        assert ((code / PLAN).exists(), PLAN in git(code, "ls-tree", "--name-only", "main").split()) == (
+            is_applied,
+        ) * 2
+
+    def go_on(self):
+        world, code, applied = self.world, self.world.paths["code"], []
+        for plan in (PLAN, OTHER):
+            with world.about(plan):
+                if world.plan().state == "applied":
+                    applied.append(plan)
+                else:
+                    assert (world.sandbox("code") / plan).read_text() == "work", "the plan's work is lost"
+                    world.do(CANCEL)
+                if world.plan().cleanup == "retained":
+                    world.do("PLAN_CLEANUP_REQUESTED")
+        assert git(code, "log", "--reverse", "--format=%(trailers:key=Planyard-Plan,valueonly)").split() == applied
+        assert git(code, "--no-optional-locks", "status", "--porcelain").split() == ["M", "kept"]
+
+
+class UndoBatch(Batch):
+    """The leader's database refuses, so the batch is taken back and the rider lands alone."""
+
+    arm = Undo.arm
+
+    def learn(self):
+        with self.world.about(OTHER):
+            assert self.world.plan().state == "applied"
+
+
+_KINDS = (Open, Checkpoint, Rollback, Apply, Undo, Cancel, Refresh, Revert, Batch, UndoBatch)
+SCENARIOS = {kind.__name__.lower(): kind for kind in _KINDS}

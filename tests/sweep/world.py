@@ -4,7 +4,7 @@ import shutil
 import sqlite3
 import subprocess
 import time
-from contextlib import closing, suppress
+from contextlib import closing, contextmanager, suppress
 from functools import partial
 from pathlib import Path
 
@@ -49,10 +49,14 @@ def database_state(url):
 
 
 class World:
-    """With `server`, the resource `db` is on PostgreSQL; else it is SQLite, as `last` always is."""
+    """With `server`, the resource `db` is on PostgreSQL; else it is SQLite, as `last` always is.
+
+    `subject` is the plan that the methods are about.
+    """
 
     def __init__(self, root, server=None):
         self.root, self.server = Path(root), server
+        self.subject = PLAN
         self.home = Home(self.root / "yard")
         self.home.prepare()
         self.yard = Yard(self.home)
@@ -99,22 +103,28 @@ class World:
             mounts.ensure(layers, self.sandbox("layer"))
 
     def send(self, kind, data=None, request=None):
-        return submit(self.yard, Submission(request or kind, kind, PLAN, data or {}, directory=self.root))
+        return submit(
+            self.yard,
+            Submission(request or f"{kind}/{self.subject}", kind, self.subject, data or {}, directory=self.root),
+        )
 
-    def opening(self):
+    def opening(self, *only):
         files = [{"name": name, "source": str(self.paths[name]), "strategy": STRATEGIES[name]} for name in self.paths]
-        return {"resources": files + [{"name": name, "source": url} for name, url in self.urls.items()]}
+        resources = files + [{"name": name, "source": url} for name, url in self.urls.items()]
+        return {"resources": [each for each in resources if not only or each["name"] in only]}
 
     def work(self, rounds=_ROUNDS):
         """What the sweeper and a worker would do, with no waiting for a back-off or a lock's life."""
         for _ in range(rounds):
             with suppress(Exception):  # as Celery would log it and go on
                 with self.yard.database.reading() as connection:
-                    if not connection.scalar(select(tables.requests).where(tables.requests.c.outcome.is_(None))):
+                    pending = select(tables.requests.c.subject).where(tables.requests.c.outcome.is_(None))
+                    if not (plans := sorted(set(connection.scalars(pending)))):
                         log.mirror(self.yard.database, self.yard.streams)
                         return True
-                self._hurry()
-                runner.wake(self.yard, PLAN)
+                for plan in plans:
+                    self._hurry(plan)
+                    runner.wake(self.yard, plan)
         return False
 
     def do(self, kind, data=None, request=None):
@@ -128,16 +138,24 @@ class World:
             query(url, f"UPDATE t SET v = '{text}' WHERE id = 1")
         query(self.sandbox_urls()["db"], f"DELETE FROM t WHERE id = 2; CREATE INDEX by_{text} ON t (v)")
 
+    @contextmanager
+    def about(self, plan):
+        self.subject = plan
+        try:
+            yield
+        finally:
+            self.subject = PLAN
+
     def plan(self):
         with self.yard.database.reading() as connection:
-            return records.find(connection, PLAN)
+            return records.find(connection, self.subject)
 
     def events(self):
         with self.yard.database.reading() as connection:
             return [body for _, body in log.read(connection, 0, 1000)]
 
     def sandbox(self, name):
-        return self.home.plans / PLAN / "sandboxes" / name
+        return self.home.plans / self.subject / "sandboxes" / name
 
     def sandbox_urls(self):
         variables = self.plan().variables
@@ -170,11 +188,11 @@ class World:
         copies = [name for name in self._on_the_server() if name.startswith("planyard")]
         return [*self.home.plans.iterdir(), *git_dir.rglob("*planyard*"), *git_dir.glob("worktrees"), *mounted, *copies]
 
-    def _hurry(self):
+    def _hurry(self, plan):
         # On a connection of its own, which is not watched: this is the passing of time, not a step.
         with closing(sqlite3.Connection(self.home.database, isolation_level=None)) as connection:
             connection.execute("UPDATE requests SET due_at = '2000-01-01 00:00:00.000000' WHERE outcome IS NULL")
-        self.yard.broker.redis.delete(locks.key(PLAN))
+        self.yard.broker.redis.delete(locks.key(plan))
 
     def _clone(self, old, new):
         run = partial(postgres.sql, self.server.admin_url)
@@ -182,7 +200,7 @@ class World:
         [(note,)] = run(
             f"SELECT quote_nullable(shobj_description(oid, 'pg_database')) FROM pg_database WHERE datname = '{old}'"
         )
-        run(f"COMMENT ON DATABASE {new} IS {note}")
+        run(f"COMMENT ON DATABASE {new} IS {note}; REVOKE ALL ON DATABASE {new} FROM PUBLIC")
 
     def _on_the_server(self):
         return [name for name in self.server.databases() if name.startswith(("app", "planyard"))] if self.server else []
