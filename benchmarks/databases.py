@@ -164,7 +164,7 @@ def main():
     parser.add_argument("--megabytes", type=int, default=100)
     parser.add_argument("--rounds", type=int, default=3)
     options = parser.parse_args()
-    with tempfile.TemporaryDirectory() as folder, Postgres() as server:
+    with tempfile.TemporaryDirectory() as folder, Postgres(on_disk=True) as server:
         measure(SQLite(Path(folder), options.megabytes), Path(folder, "yard"), options.rounds)
         measure(PostgreSQL(server, options.megabytes), Path(folder, "yard"), options.rounds)
 

@@ -18,6 +18,7 @@ from planyard.local import conda
 from tests.support.plans import Plan, resource
 
 OWNER, PASSWORD = "keeper", "open-sesame"
+_MEMORY = Path("/dev/shm")  # noqa: S108
 
 
 def find_tools():
@@ -47,7 +48,11 @@ def sql(url, script):
 
 
 class Postgres:
-    def __init__(self):
+    """Its files are in memory where there is room, unless `on_disk`."""
+
+    def __init__(self, *, on_disk=False):
+        is_roomy = _MEMORY.is_dir() and shutil.disk_usage(_MEMORY).free > 2 << 30
+        self._parent = _MEMORY if is_roomy and not on_disk else "/tmp"  # noqa: S108
         self._tools = find_tools()
         self._numbers = itertools.count(1)
         self._user = {}
@@ -56,7 +61,7 @@ class Postgres:
             self._user = {"user": nobody.pw_uid, "group": nobody.pw_gid, "extra_groups": []}
 
     def __enter__(self):
-        self.folder = Path(tempfile.mkdtemp(prefix="planyard-postgres-", dir="/tmp"))
+        self.folder = Path(tempfile.mkdtemp(prefix="planyard-postgres-", dir=self._parent))
         with socket.socket() as probe:
             probe.bind(("127.0.0.1", 0))
             self.port = probe.getsockname()[1]

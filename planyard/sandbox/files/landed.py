@@ -1,7 +1,7 @@
 """What an apply changed in a directory, kept for `revert` and `diff`."""
 
 import stat
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -14,7 +14,7 @@ from planyard.sandbox import disk
 from planyard.sandbox.files import patches
 from planyard.sandbox.files.moves import Rewrite, Survey
 from planyard.sandbox.files.scan import walk
-from planyard.sandbox.files.store import OWN, Store
+from planyard.sandbox.files.store import Store
 from planyard.sandbox.files.tree import Delta, Node, ancestors, folders_above, is_file, is_folder, is_leaf, join, parent
 from planyard.sandbox.files.writer import Writer
 
@@ -38,7 +38,7 @@ class LandedFiles:
         attempt = next(self.sandbox.attempts.iterdir(), None)
         if changes := attempt and _changes_of(disk.load(attempt / "files", Rewrite)):
             digests = {node.data for both in changes.values() for node in both if node and is_file(node)}
-            _write_pack(self.folder / f"content{OWN}", digests, self.sandbox.store)
+            self.sandbox.store.export(digests, self.folder)
             (self.folder / "changes").write_bytes(msgspec.msgpack.encode(changes))
 
     def diff(self, *, patch: bool) -> Diff:
@@ -101,14 +101,3 @@ def _changes_of(rewrite: Rewrite) -> _Changes:
         for path in move.before.keys() | move.after.keys():
             changes[join(move.path, path)] = (move.before.get(path), move.after.get(path))
     return changes
-
-
-def _write_pack(path: Path, digests: Iterable[bytes], store: Store) -> None:
-    """A copy, in the store's format: a link to its packs would keep all else that the plan or its source held."""
-    index = {}
-    with path.open("xb") as pack:
-        for digest in digests:
-            index[digest] = (pack.tell(), store.size(digest))
-            pack.writelines(store.chunks(digest))
-        encoded = msgspec.msgpack.encode(index)
-        pack.write(encoded + len(encoded).to_bytes(8))

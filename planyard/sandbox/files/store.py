@@ -8,7 +8,7 @@ those it needs; a shelved pack with one link is unused.
 import hashlib
 import os
 import secrets
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import cached_property
 from pathlib import Path
@@ -53,6 +53,15 @@ class Store:
                 yield chunk
         if check.digest() != digest:
             raise PlanyardError(f"saved content in {pack} is damaged", hint="check the disk that holds the yard")
+
+    def export(self, digests: Iterable[bytes], folder: Path) -> None:
+        """Copy this content to another store. A link to the packs would keep all else that they hold."""
+        index: _Index = {}
+        with (folder / f"content{OWN}").open("xb") as pack:
+            for digest in digests:
+                index[digest] = (pack.tell(), self.size(digest))
+                pack.writelines(self.chunks(digest))
+            pack.write(_ending(index))
 
     @contextmanager
     def adding(self, shelf: Path | None = None, *, of_start: bool = False) -> Iterator[Digester]:
@@ -118,10 +127,14 @@ class _Packer:
         return stored.digest()
 
     def finish(self) -> None:
-        index = msgspec.msgpack.encode(self.index)
-        self._file.write(index + len(index).to_bytes(8))
+        self._file.write(_ending(self.index))
         self._file.flush()
         disk.fsync(self._file.fileno())
+
+
+def _ending(index: _Index) -> bytes:
+    encoded = msgspec.msgpack.encode(index)
+    return encoded + len(encoded).to_bytes(8)
 
 
 def _read_packs(folder: Path) -> _Places:

@@ -35,15 +35,15 @@ def base_of_the_rest(git: Git, plan: "GitSandbox", tip: str) -> str | None:
     pushes, work = Pushes(plan.records).read(), plan.frozen.work
     if not pushes:
         return None
-    merged = _find(git, pushes, tip, plan.name)
+    merged = last_merged(git, pushes, tip, plan.name)
     if not merged or merged.push.commit != pushes[-1].commit:
         _refuse_if_behind(git, plan, pushes, tip, merged)
     if not merged or (merged.into == merged.push.commit and is_ancestor(git, merged.into, work.head or work.origin)):
         return None
-    return _base(git, merged, work.origin, plan.name)
+    return with_merged(git, merged, work.origin, plan.name)
 
 
-def _find(git: Git, pushes: list[Push], tip: str, resource: str) -> Merged | None:
+def last_merged(git: Git, pushes: list[Push], tip: str, resource: str) -> Merged | None:
     """Oldest first, as a push that takes back a part of a merged one differs from that one, not from the origin."""
     merged = None
     for place, push in enumerate(pushes):
@@ -56,7 +56,7 @@ def _find(git: Git, pushes: list[Push], tip: str, resource: str) -> Merged | Non
 
 def _taken_by(git: Git, push: Push, tip: str, earlier: Merged | None, resource: str) -> str | None:
     """The first commit to which the push would add nothing. Messages prove nothing: a squash rewrites them."""
-    base = _base(git, earlier, push.origin, resource)
+    base = with_merged(git, earlier, push.origin, resource)
     paths = [os.fsdecode(path) for path in changes(git, "diff-tree", base, push.commit)]
     if not paths:
         return earlier.into if earlier else None
@@ -74,7 +74,7 @@ def _taken_by(git: Git, push: Push, tip: str, earlier: Merged | None, resource: 
     return None
 
 
-def _base(git: Git, merged: Merged | None, origin: str, resource: str) -> str:
+def with_merged(git: Git, merged: Merged | None, origin: str, resource: str) -> str:
     """The tree of `origin` with the merged work in it."""
     if not merged or is_ancestor(git, merged.into, origin):
         return f"{origin}^{{tree}}"
@@ -92,7 +92,7 @@ def _refuse_if_behind(git: Git, plan: "GitSandbox", pushes: list[Push], tip: str
     for (remote, branch), there in _remote_tips(plan, pushes).items():
         if not there or is_ancestor(git, there, tip):
             continue
-        merged = _find(git, pushes, there, plan.name)
+        merged = last_merged(git, pushes, there, plan.name)
         is_news = merged and merged.push.commit != merged.push.origin and (not here or merged.place > here.place)
         # The trailer tells of a merge in which the work was also edited.
         trailer = f"--grep=^ *Planyard-Plan: {plan.site.plan.replace('.', '[.]')}$"

@@ -17,7 +17,7 @@ from planyard.sandbox.files.tree import Delta, Node, is_file, is_leaf
 from planyard.sandbox.git import history, lfs, merging
 from planyard.sandbox.git.harvest import GitBase
 from planyard.sandbox.git.index import Blob, Changed, Index, changes, copy_index, quarantine, set_entries
-from planyard.sandbox.git.merged import _base, _find
+from planyard.sandbox.git.merged import last_merged, with_merged
 from planyard.sandbox.git.proposal import refuse_stranded_commits
 from planyard.sandbox.git.pushes import Pushes
 from planyard.sandbox.git.reconciling import Reconciled, Reconciler, still_differing
@@ -129,9 +129,9 @@ class Refresh:
     def _chosen_base(self) -> str | None:
         """A tree, where git's own choice would bring back what was pushed and then undone, or what a reset dropped."""
         git, name = self._git, self._sandbox.name
-        landed = None if self._reset else _find(git, self._pushes.read(), self._tip, name)
+        landed = None if self._reset else last_merged(git, self._pushes.read(), self._tip, name)
         if landed and not is_ancestor(git, landed.into, self._head):
-            return _base(git, landed, self._origin, name)
+            return with_merged(git, landed, self._origin, name)
         return None if is_ancestor(git, self._origin, self._tip) else f"{self._origin}^{{tree}}"
 
     def _with_setup(self, before: _Before, work: str) -> tuple[str, str]:

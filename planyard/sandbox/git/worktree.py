@@ -19,6 +19,7 @@ from planyard.sandbox.git.index import changes
 from planyard.sandbox.git.landed import LandedCommits
 from planyard.sandbox.git.landing import Landing, Target
 from planyard.sandbox.git.proposal import Work, commits_withheld_files
+from planyard.sandbox.git.pushes import Pushes
 from planyard.sandbox.git.reconciling import still_differing
 from planyard.sandbox.git.refreshing import Refresh
 from planyard.sandbox.git.repository import Repository
@@ -146,7 +147,9 @@ class GitSandbox(FileSandbox):
         if (self.resource.include or self.patterns.skip) and commits_withheld_files(git, work, self.patterns):
             work = replace(work, head=None)
         self.frozen = Frozen(git, work, state, left_out)
-        return bool(self.footing.work(self.saved(FROZEN))) or {state.head, state.branch} != {work.origin}
+        # Going back to the origin is a change too, once a push has been merged.
+        has_files = self.footing.work(self.saved(FROZEN)) or Pushes(self.records).read()
+        return bool(has_files) or {state.head, state.branch} != {work.origin}
 
     def froze_as(self, name: str) -> bool:
         return super().froze_as(name) and self.state(FROZEN).head == self.state(name).head
