@@ -57,6 +57,11 @@ class Home:
         """What applied plans changed, for `revert` and `diff`."""
         return self.path / "landed"
 
+    @property
+    def mirrors(self) -> Path:
+        """This host's copies of git remotes."""
+        return self.path / "mirrors"
+
     def plan_lock(self, plan: str) -> Path:
         return self.locks / f"plan-{plan}"
 
@@ -84,7 +89,7 @@ class Home:
     def prepare(self) -> None:
         """Make the yard's folders, for their owner alone."""
         self.path.mkdir(parents=True, exist_ok=True)
-        for folder in (self.database.parent, self.logs, self.locks, self.bases, self.plans, self.landed, self.run):
+        for folder in (self.database.parent, self.logs, self.locks, self.bases, self.plans, self.landed, self.mirrors, self.run):
             folder.mkdir(mode=0o700, exist_ok=True)
         found = self.run.lstat()
         if found.st_uid != os.geteuid() or not stat.S_ISDIR(found.st_mode) or found.st_mode & 0o077:
