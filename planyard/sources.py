@@ -20,7 +20,7 @@ WRITABLE_INSTEAD: dict[Strategy, Strategy] = {"overlay": "copy_on_write"}
 
 SQLITE = "sqlite:///"
 
-_URL = re.compile(r"[A-Za-z][\w+.-]*://|[\w.-]+@[\w.-]+:")
+_URL = re.compile(r"[A-Za-z][\w+.-]*(?:://|::)|[\w.+-]+(?::[^/]*)?@(?:[\w.-]+|\[[\w:.]+\]):")
 _SQLITE_URL = re.compile(r"sqlite3?(?:\+\w+)?:///(?:file:)?([^?]*)", re.IGNORECASE)
 
 
@@ -47,7 +47,7 @@ def canonical(address: str, directory: Path) -> str:
 
 def identity(address: str) -> str:
     """The same for all canonical addresses of one source."""
-    return urls.place(address) if urls.is_postgres(address) else address
+    return urls.place(address) if urls.is_postgres(address) else urls.git_place(address) or address
 
 
 def repository(address: str) -> str:
@@ -72,7 +72,7 @@ def examine(address: str) -> Source:
     if readable(address) != address:
         raise BadSource(f"the path {urls.hide_password(address)} is not valid UTF-8", hint="rename it")
     if (path := path_of(address)) is None:
-        return _on_a_server(address)
+        return _git_remote(address) if urls.is_git(address) else _on_a_server(address)
     try:
         return _sqlite(path) if address.startswith(SQLITE) else _folder(path)
     except (FileNotFoundError, NotADirectoryError):
@@ -82,12 +82,27 @@ def examine(address: str) -> Source:
         raise BadSource(f"{path} cannot be read: {error.strerror}", hint="check the path") from error
 
 
+def _git_remote(address: str) -> Source:
+    # It is never quoted back: whatever is wrong with it may hide a secret.
+    if urls.has_git_credentials(address):
+        raise BadSource(
+            "a git URL must hold no password or token, and over HTTP no user or query",
+            hint="leave them out; git's credential helpers and ssh keys on each host supply them",
+        )
+    if (place := urls.git_place(address)) is None:
+        raise BadSource(
+            "the git URL is not well formed",
+            hint="write it as https://HOST/PATH, ssh://USER@HOST/PATH, USER@HOST:PATH or file:///PATH",
+        )
+    return Source(address, _name_from(place.rpartition("/")[2]), ("git_worktree",))
+
+
 def _on_a_server(address: str) -> Source:
     shown = urls.hide_password(address)
     if not urls.is_postgres(address):
         raise BadSource(
-            f"{shown} is a URL, but of no SQLite file or PostgreSQL database",
-            hint="other engines are not handled; for a git remote, clone it and name the clone",
+            f"{shown} is a URL, but of no SQLite file or PostgreSQL database, nor of a git remote",
+            hint="other engines, and git's helper transports, are not handled",
         )
     if urls.lacks_escapes(address):
         raise BadSource(

@@ -1,5 +1,6 @@
-"""Database URLs: their parts, and keeping their passwords out of events and logs."""
+"""URLs of databases and git remotes: their parts, and keeping their passwords out of events and logs."""
 
+import posixpath
 import re
 from urllib.parse import parse_qsl, unquote
 
@@ -8,14 +9,52 @@ _PARTS = re.compile(r"(?P<server>[^/]*//(?:[^/]*@)?(?P<host>[^/?]*))(?:/(?P<data
 _PASSWORDS = (
     re.compile(r"(://[^/:]*:)((?:[^/]*(?=@))?[^?]*)(?=@)"),
     re.compile(r"([?&](?:ssl)?password=)([^&]*)"),
+    # A token may stand as the user, or in the query.
+    re.compile(r"(https?://)([^/:@]+)(?=(?::(?:x-oauth-basic)?)?@)", re.IGNORECASE),
+    re.compile(r"(https?://[^?]*\?)(.+)", re.IGNORECASE),
+    re.compile(r"^([\w.-]+:)([^/]+)(?=@[\w.-]+:)"),
 )
 _BAD_ESCAPE = re.compile(r"%(?![0-9A-Fa-f]{2})|%00")
 _THIS_HOST = {"", "localhost", "127.0.0.1", "[::1]"}
+_USER, _HOST = r"(?:(?P<user>\w[\w.+-]*)@)", r"(?P<host>\w[\w.-]*|\[[0-9A-Fa-f:.]+\])"
+_GIT_SCHEME = re.compile(r"(?:file|https?|ssh|git)://|[\w.+-]+(?::[^/]*)?@[^/:]+:")
+_GIT_FORMS = (
+    re.compile(rf"(?P<scheme>https?|ssh|git)://{_USER}?{_HOST}(?::(?P<port>\d{{1,5}}))?(?P<path>/[^?#]*)"),
+    re.compile(r"(?P<scheme>file)://(?:localhost)?(?P<path>/.*)"),
+    re.compile(rf"{_USER}{_HOST}:(?P<path>[^-:].*)"),
+)
+_GIT_SECRET = re.compile(r"https?://(?:[^/]*@|.*\?)|(?!file:)\w+://[^/]*:.*@|[\w.-]+:[^/]*@", re.DOTALL)
+_GIT_PORTS = {"http": "80", "https": "443", "ssh": "22", "git": "9418"}
 HIDDEN = "***"
 
 
 def is_postgres(url: str) -> bool:
     return bool(_SCHEME.match(url))
+
+
+def is_git(url: str) -> bool:
+    """Whether it is meant as a git remote; `git_place` says whether it is well formed."""
+    return bool(_GIT_SCHEME.match(url))
+
+
+def has_git_credentials(url: str) -> bool:
+    """Over HTTP any user counts, as it cannot be told from a token."""
+    return bool(_GIT_SECRET.match(url))
+
+
+def git_place(url: str) -> str | None:
+    """The same for all spellings of one remote; None for what git could read as something else."""
+    found = next(filter(None, (form.fullmatch(url) for form in _GIT_FORMS)), None)
+    if not found or not unquote(url).isprintable():
+        return None
+    parts = found.groupdict("")
+    scheme, user, port = parts.get("scheme", "ssh"), parts.get("user"), parts.get("port")
+    path = unquote(parts["path"]) if "scheme" in parts else parts["path"]
+    path = posixpath.normpath(f"/{path.lstrip('/')}").removesuffix(".git").strip("/")
+    if scheme == "ssh":
+        path = path.removeprefix("~/")
+    server = f"{user}@" * bool(user) + parts.get("host", "").lower()
+    return f"{scheme}://{server}{f':{port}' if port and port != _GIT_PORTS[scheme] else ''}/{path}"
 
 
 def lacks_escapes(url: str) -> bool:
@@ -52,7 +91,8 @@ def place(url: str) -> str:
 
 
 def hide_password(url: str) -> str:
-    for pattern in _PASSWORDS:
+    # Last to first, since a token is known by the password that follows it.
+    for pattern in reversed(_PASSWORDS):
         url = pattern.sub(rf"\1{HIDDEN}", url)
     return url
 

@@ -25,7 +25,7 @@ from planyard.sandbox import conflicts, disk, locks
 from planyard.sandbox.atomic import AtomicChange, drop_attempts
 from planyard.sandbox.databases import engines
 from planyard.sandbox.directory import DirectorySandbox
-from planyard.sandbox.git.worktree import GitSandbox
+from planyard.sandbox.git.remote import git_sandbox
 from planyard.sandbox.journal import Entry, Journal
 from planyard.sandbox.overlay.sandbox import OverlaySandbox
 from planyard.sandbox.parallel import each
@@ -33,7 +33,7 @@ from planyard.sandbox.strategy import FROZEN, Landed, Sandbox, Site
 from planyard.sources import Strategy
 
 STRATEGIES: dict[Strategy, Callable[[Resource, Site], Sandbox]] = {
-    "git_worktree": GitSandbox,
+    "git_worktree": git_sandbox,
     "copy_on_write": DirectorySandbox,
     "overlay": OverlaySandbox,
     "transaction_rollback": engines.sandbox,

@@ -6,11 +6,11 @@ from planyard.errors import BadSource
 from planyard.sandbox.git.runner import Git
 
 
-def require(git: Git, commit: str) -> None:
-    """Without git-lfs a sandbox would hold pointers, and an apply would commit large files as they are."""
+def require(git: Git, commit: str) -> bool:
+    """Whether it is used. Without git-lfs a sandbox would hold pointers, and large files would land as they are."""
     pattern = r"^[^#].*[[:space:]]filter=lfs([[:space:]]|$)"
     if not git.succeeds("grep", "-qE", pattern, commit, "--", ":(glob)**/.gitattributes"):
-        return
+        return False
     if not shutil.which("git-lfs"):
         raise BadSource(
             "the repository uses Git LFS, and git-lfs is not on the yard's PATH",
@@ -18,3 +18,4 @@ def require(git: Git, commit: str) -> None:
         )
     if not git.succeeds("config", "--get-regexp", r"^filter\.lfs\.(process|clean)$"):
         raise BadSource("the repository uses Git LFS, which git is not set up for", hint="run `git lfs install`")
+    return True

@@ -11,13 +11,13 @@ from urllib.parse import unquote
 from planyard.errors import BadRequest, PlanyardError, readable
 from planyard.sandbox.git import lfs
 from planyard.sandbox.git.repository import resolve
-from planyard.sandbox.git.runner import Git, GitFailed, split
+from planyard.sandbox.git.runner import Git, GitFailed, split, verb_of
 
 LOOK_SECONDS = 60
 TRANSFER_SECONDS = 900
 
 # The remote is used under this name, which has no refspec, so that git moves no remote-tracking ref.
-_ALIAS = "planyard-remote"
+ALIAS = "planyard-remote"
 _CARRIED = {"proxy", "proxyauthmethod", "receivepack", "uploadpack", "vcs"}
 _SETTINGS = {"http.lowSpeedLimit": "1", "http.lowSpeedTime": "30", "fetch.writeCommitGraph": "false"}
 _NO_PROMPTS = {"GIT_ASKPASS": "", "SSH_ASKPASS_REQUIRE": "never", "GCM_INTERACTIVE": "never"}
@@ -44,6 +44,11 @@ def upstream(git: Git, branch: str) -> tuple[str, str] | None:
     return (remote, ref.removeprefix("refs/heads/")) if ref and remote in remotes(git) else None
 
 
+def unattended(git: Git, settings: dict[str, str]) -> Git:
+    """With no prompts; and with no locks, which a credential helper's daemon would keep."""
+    return replace(git.using(**_NO_PROMPTS, **_ssh(git), **_as_variables(_SETTINGS | settings)), holds_locks=False)
+
+
 class Remote:
     """`git` runs in the repository; what is fetched goes to its object directory, which may be a quarantine."""
 
@@ -57,19 +62,18 @@ class Remote:
             )
         self.name = name
         self._url = git.text("remote", "get-url", *["--push"] * pushing, "--", name)
-        settings = _SETTINGS | {f"remote.{_ALIAS}.url": self._url}
+        settings = {f"remote.{ALIAS}.url": self._url}
         for entry in split(git.attempt("config", "-z", "--get-regexp", r"^remote\.").stdout):
             key, _, value = os.fsdecode(entry).partition("\n")
             section, _, last = key.rpartition(".")
             if section == f"remote.{name}" and last in _CARRIED:
-                settings[f"remote.{_ALIAS}.{last}"] = value
-        # With no locks, which a credential helper's daemon would keep.
-        self._git = replace(git.using(**_NO_PROMPTS, **_ssh(git), **_as_variables(settings)), holds_locks=False)
+                settings[f"remote.{ALIAS}.{last}"] = value
+        self._git = unattended(git, settings)
 
     def look(self, branch: str) -> tuple[str | None, str | None]:
         """The branch's tip, and the name of the default branch."""
         ref = f"refs/heads/{branch}"
-        listed = os.fsdecode(self._run(LOOK_SECONDS, "ls-remote", "--symref", _ALIAS, "HEAD", ref).stdout)
+        listed = os.fsdecode(self._run(LOOK_SECONDS, "ls-remote", "--symref", ALIAS, "HEAD", ref).stdout)
         pairs = [line.split("\t") for line in listed.splitlines()]
         tip = next((value for value, name in pairs if name == ref and not value.startswith("ref: ")), None)
         default = next((value for value, name in pairs if name == "HEAD" and value.startswith("ref: ")), None)
@@ -80,7 +84,7 @@ class Remote:
         tip, _ = self.look(branch)
         if tip and not resolve(self._git, tip)[0]:
             options = ("-q", "--no-tags", "--no-prune", "--no-write-fetch-head", "--no-recurse-submodules")
-            self._run(TRANSFER_SECONDS, "fetch", *options, _ALIAS, f"refs/heads/{branch}")
+            self._run(TRANSFER_SECONDS, "fetch", *options, ALIAS, f"refs/heads/{branch}")
             if not resolve(self._git, tip)[0]:
                 raise RemoteFailed(f"{branch} was rewritten on {self.name!r} while it was fetched", hint="try again")
         return tip
@@ -92,12 +96,13 @@ class Remote:
             if _setting(self._git, "filter.lfs.process") or _setting(self._git, "filter.lfs.clean"):
                 self._run(TRANSFER_SECONDS, "lfs", "push", "--", self.name, commit)
 
-    def push(self, commit: str, branch: str, expected: str | None) -> None:
+    def push(self, commit: str, branch: str, expected: str | None, hooks: Path | None = None) -> None:
         """Only if the branch is at `expected`, or for None, is not there."""
         ref = f"refs/heads/{branch}"
         options = ("--porcelain", "--no-follow-tags", "--no-signed", "--recurse-submodules=no")
         lease = f"--force-with-lease={ref}:{expected or ''}"
-        done = self._run(TRANSFER_SECONDS, "push", *options, lease, _ALIAS, f"{commit}:{ref}", allowed=(0, 1))
+        command = ("-c", f"core.hooksPath={hooks}", "push") if hooks else ("push",)
+        done = self._run(TRANSFER_SECONDS, *command, *options, lease, ALIAS, f"{commit}:{ref}", allowed=(0, 1))
         if done.returncode:
             verdicts = [line.split(b"\t")[-1] for line in done.stdout.splitlines() if line.startswith(b"!")]
             kind = Refused if any(b"rejected]" in verdict for verdict in verdicts) else RemoteFailed
@@ -113,7 +118,7 @@ class Remote:
             raise RemoteFailed(f"the remote {self.name!r}: {error.message}", hint=hint) from None
         if done.returncode not in allowed:
             said = self._scrub(readable(done.stderr)).strip()[-2000:] or f"status {done.returncode}"
-            raise RemoteFailed(f"the remote {self.name!r}: git {words[0]} failed: {said}", hint=hint)
+            raise RemoteFailed(f"the remote {self.name!r}: git {verb_of(words)} failed: {said}", hint=hint)
         return done
 
     def _scrub(self, text: str) -> str:
@@ -123,7 +128,7 @@ class Remote:
             user, _, password = found[0][:-1].partition(":")
             for secret in filter(None, (password, user if self._url.startswith("http") else "")):
                 text = text.replace(secret, "***").replace(unquote(secret), "***")
-        return text.replace(_ALIAS, self.name)
+        return text.replace(ALIAS, self.name)
 
 
 def _setting(git: Git, key: str) -> str:

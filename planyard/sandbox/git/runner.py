@@ -86,16 +86,16 @@ class Git:
             # The whole group, for the ssh or the helper that git is waiting on.
             with process, suppress(ProcessLookupError):
                 os.killpg(process.pid, signal.SIGKILL)
-            raise GitFailed(f"git {_verb(words)} took more than {self.seconds:g} s", hint="try again") from None
+            raise GitFailed(f"git {verb_of(words)} took more than {self.seconds:g} s", hint="try again") from None
         if process.returncode not in allowed:
             said = readable(err).strip()[-2000:] or f"status {process.returncode}"
-            error = GitFailed(f"git {_verb(words)} failed: {said}", hint="remove the cause, and try again")
+            error = GitFailed(f"git {verb_of(words)} failed: {said}", hint="remove the cause, and try again")
             error.status = process.returncode
             raise error
         return subprocess.CompletedProcess(command, process.returncode, out, err)
 
 
-def _verb(words: Iterable[str]) -> str:
+def verb_of(words: Iterable[str]) -> str:
     return next(word for word in words if not word.startswith("-") and "=" not in word)
 
 

@@ -18,6 +18,8 @@ _NETWORK = ("-c", "http.lowSpeedLimit=1", "-c", "http.lowSpeedTime=30", "-c", "s
 _SSH = "ssh -o BatchMode=yes -o ConnectTimeout=30"
 # What a submodule began with is kept under this name, where it counts as published whatever is fetched later.
 _KNOWN = "refs/remotes/source"
+# The setting in which a mirror has its remote's URL.
+MIRRORED = "planyard.mirrorOf"
 
 
 def fill(git: Git, source: Path, common: Path) -> list[str]:
@@ -31,6 +33,7 @@ def fill(git: Git, source: Path, common: Path) -> list[str]:
     settings = (each.partition(b"\n") for each in split(listed))
     names = {path: key.removeprefix(b"submodule.").removesuffix(b".path") for key, _, path in settings}
     warnings = []
+    mirrored = _take_origin(git, common)
     for path, blob in Index(git).entries.items():
         if is_submodule(blob) and path in names:
             place, commit = os.fsdecode(path), blob.id.decode()
@@ -39,7 +42,9 @@ def fill(git: Git, source: Path, common: Path) -> list[str]:
                 _borrow(local, git.folder / place, commit)
             elif not _fetch(git, place):
                 warnings.append(
-                    f"the submodule {source / place} is left empty: "
+                    f"the submodule {place} is left empty, as this host cannot fetch it"
+                    if mirrored
+                    else f"the submodule {source / place} is left empty: "
                     "run `git submodule update --init --recursive` in the source to fetch it"
                 )
                 continue
@@ -50,6 +55,14 @@ def fill(git: Git, source: Path, common: Path) -> list[str]:
 def inside(folder: Path) -> Git:
     # Named outright, or git could find the repository around it.
     return Git(folder, {"GIT_DIR": str(folder / ".git"), "GIT_WORK_TREE": str(folder)})
+
+
+def _take_origin(git: Git, common: Path) -> bool:
+    """Relative URLs start from `origin`, which a scratch repository must take from the mirror. False for no mirror."""
+    url = git.attempt("config", f"--file={common / 'config'}", MIRRORED).stdout
+    if url and (git.folder / ".git").is_dir():
+        git("config", "remote.origin.url", os.fsdecode(url[:-1]))
+    return bool(url)
 
 
 def _holding(git_dir: Path, commit: str) -> Path | None:

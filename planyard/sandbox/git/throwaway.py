@@ -16,19 +16,24 @@ from planyard.sandbox.git.runner import Git, split
 _CARRIED = r"^(filter\.|lfs\.|submodule\.|core\.(autocrlf|eol|symlinks|attributesfile)$)"
 
 
-def check_out(link: Link, source: Path, root: Path, commit: str, stores: Sequence[Path]) -> Git:
+def check_out(
+    link: Link, source: Path, root: Path, commit: str, stores: Sequence[Path], *, has_branch: bool = True
+) -> Git:
     common = Path(link.common)
     found = Git(common).attempt("config", "-z", f"--file={common / 'config'}", "--get-regexp", _CARRIED).stdout
     settings = [f"lfs.storage={common / 'lfs'}", *(os.fsdecode(each.replace(b"\n", b"=", 1)) for each in split(found))]
     Git(root.parent)(
         *("-c", "protocol.file.allow=always", "clone", "-q", "--shared", "--no-checkout", "--template="),
-        *("--single-branch", f"--branch={link.branch}", *(f"--config={setting}" for setting in settings)),
+        *(("--single-branch", f"--branch={link.branch}") if has_branch else ()),
+        *(f"--config={setting}" for setting in settings),
         *("--", link.common, root.name),
     )
     (root / ".git/objects/info/alternates").write_bytes(b"".join(os.fsencode(store) + b"\n" for store in stores))
     if (common / "info").is_dir():
         shutil.copytree(common / "info", root / ".git/info", ignore=shutil.ignore_patterns("refs", "sparse-checkout"))
     git = submodules.inside(root)
+    if not has_branch:
+        git("symbolic-ref", "HEAD", f"refs/heads/{link.branch}")
     git("-c", "core.sparseCheckout=false", "-c", "checkout.workers=0", "reset", "-q", "--hard", commit)
     submodules.fill(git, source, common)
     return git

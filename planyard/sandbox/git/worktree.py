@@ -45,9 +45,7 @@ class GitSandbox(FileSandbox):
 
     def create(self, origin: str | None = None) -> list[str]:
         """At `origin`, if that is given in place of the branch's tip."""
-        link = linking.examine(self.source, self.identity, self.resource.branch, self.own_ref)
-        link.origin = origin or link.origin
-        lfs.require(Git(self.source), link.origin)
+        link = self.examine(origin)
         disk.save(self._link_file, link)
         worktree = self.worktree
         refs = {self.own_ref: (link.origin, "0" * len(link.origin)), self.pin("origin"): (link.origin, None)}
@@ -58,6 +56,12 @@ class GitSandbox(FileSandbox):
         self.files.mark_origin(self.shelf)
         self.furnish(worktree.git)
         return self._warnings() + warnings
+
+    def examine(self, origin: str | None) -> linking.Link:
+        link = linking.examine(self.source, self.identity, self.resource.branch, self.own_ref)
+        link.origin = origin or link.origin
+        lfs.require(Git(self.source), link.origin)
+        return link
 
     def furnish(self, git: Git) -> None:
         """Add to a fresh checkout what git does not hold: the files to `include`, and links to databases."""
