@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from planyard import sources
+from planyard import sources, urls
 from planyard.errors import BadSource
 from tests.support.trees import Folder, Link, write
 
@@ -39,7 +39,7 @@ def test_a_source_has_one_spelling_a_name_and_strategies(root, typed, address, n
         ("loop", "leads nowhere|cannot be read"),
         ("x" * 300, "cannot be read"),
         ("\udcff", "not valid UTF-8"),
-        ("https://me:secret@example.com/x", r"me:\*\*\*@example.com/x is a URL"),
+        ("ftp://me:secret@example.com/x", r"me:\*\*\*@example.com/x is a URL"),
         ("mysql://me@localhost/shop", "of no SQLite file or PostgreSQL database"),
         ("postgresql://me:secret@localhost", r"me:\*\*\*@localhost names no database"),
         ("postgresql://me:se/cret@localhost/shop", r"me:\*\*\*@localhost/shop has a character"),
@@ -60,3 +60,48 @@ def test_what_cannot_be_a_source_is_refused_with_the_cause(root, typed, said):
 def test_a_sqlite_file_has_one_spelling(root, typed):
     found = sources.examine(sources.canonical(typed, root))
     assert found == sources.Source(f"sqlite:///{root}/app.db", "app", ("transaction_rollback",))
+
+
+@pytest.mark.parametrize(
+    "spellings",
+    [
+        ("git@Forge.invalid:org/shop.git", "ssh://git@forge.invalid/org/shop", "ssh://git@forge.invalid:22/org/shop/"),
+        ("https://FORGE.invalid/shop.git/", "https://forge.invalid:443/shop"),
+        ("file:///srv/shop/.git", "file://localhost/srv//shop.git"),
+        ("git://[::1]/shop", "git://[::1]:9418/shop.git"),
+    ],
+)
+def test_the_spellings_of_a_git_remote_are_one_source(tmp_path, spellings):
+    for url in spellings:
+        assert sources.examine(sources.canonical(url, tmp_path)) == sources.Source(url, "shop", ("git_worktree",))
+    assert len(set(map(sources.identity, spellings))) == 1
+
+
+def test_git_remotes_that_may_differ_are_kept_apart():
+    remotes = ["a@forge.invalid:x", "b@forge.invalid:x", "a@forge.invalid:X", "ssh://a@forge.invalid:2222/x"]
+    assert len(set(map(sources.identity, remotes))) == len(remotes)
+
+
+@pytest.mark.parametrize(
+    "url",
+    [
+        "https://me:secret@forge.invalid/x",
+        "https://me:sec/secret@forge.invalid/x",
+        "https://secret@forge.invalid/x",
+        "https://secret:x-oauth-basic@forge.invalid/x",
+        "https://forge.invalid/x?token=secret",
+        "ssh://me:secret@forge.invalid/x",
+        "me:secret@forge.invalid:x",
+        "https::https://me:secret@forge.invalid/x",
+        "ext::true",
+        "ssh://-oOption/x",
+        "-o@forge.invalid:x",
+        "me@forge.invalid:--option",
+        "https://forge.invalid/x%0Ay",
+        "file://relative/x",
+    ],
+)
+def test_a_git_url_with_a_secret_an_option_or_a_helper_is_refused_and_no_secret_is_shown(tmp_path, url):
+    with pytest.raises(BadSource, match="URL") as raised:
+        sources.examine(sources.canonical(url, tmp_path))
+    assert "secret" not in str(raised.value.to_json()) + urls.hide_password(url)

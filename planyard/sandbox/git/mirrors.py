@@ -1,4 +1,4 @@
-"""This host's copies of git remotes: one bare repository for each, with its refs laid out as in an ordinary clone.
+"""A host's copies of git remotes: one bare repository for each, with its refs laid out as in an ordinary clone.
 
 No landing relies on a ref that plans share, since any agent's git can move those.
 """
@@ -17,6 +17,7 @@ import structlog
 from planyard import sources
 from planyard.home import Home
 from planyard.sandbox import disk, locks
+from planyard.sandbox.git import sending
 from planyard.sandbox.git.network import RemoteFailed
 from planyard.sandbox.git.origin import NAME, Origin
 from planyard.sandbox.git.runner import DURABLY, Git, GitFailed
@@ -121,6 +122,7 @@ class Mirror:
             git("update-ref", "-d", "HEAD")
             git("config", MIRRORED, self.url)
             git("config", "core.bare", "true")
+            sending.install_hook(draft / ".git")
             disk.flush_file_system(draft)
             (draft / ".git").rename(self.path)
             disk.flush([self.path.parent])
@@ -134,7 +136,7 @@ def can_reach(url: str) -> bool:
 
 
 def clear_unused(home: Home, age: timedelta, *, dry_run: bool) -> list[str]:
-    """Remove the mirrors that have had no plan for `age`, and pack the other idle ones. Returns the URLs of the first."""
+    """Remove the mirrors that have had no plan for `age`, and return their URLs. Other idle ones are packed."""
     cleared = []
     for lock in sorted(home.mirrors.glob("*.lock")):
         path = lock.with_suffix("")

@@ -82,7 +82,7 @@ class RemoteSandbox(GitSandbox):
         if (tip := self.mirror.fetch(target.branch)) is None:
             raise PlanyardError(
                 f"the branch {target.branch!r} no longer exists on {self.resource.source}",
-                hint=f"make it again (git push origin {self.link.origin[:12]}:refs/heads/{target.branch}), and try again",
+                hint=f"make it again (git push origin {self.link.origin[:12]}:refs/heads/{target.branch})",
             )
         target.repository.set_refs({target.ref: (tip, None)}, "planyard: fetch")
         return tip
