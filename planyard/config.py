@@ -87,6 +87,7 @@ class YardSettings(_Section):
     setups: int = Field(2, ge=1)
     gc_interval: Duration = timedelta(minutes=10)
     history: Duration = timedelta(days=30)
+    intake: bool = True
 
     @model_validator(mode="after")
     def _leave_a_worker_free(self) -> "YardSettings":
@@ -147,7 +148,8 @@ class Config(_Section):
         if names := self.naming(source):
             return self.resources[name if name and name in names else names[0]]
         wanted = sources.repository(source)
-        return next((each for each in self.resources.values() if sources.repository(each.source) == wanted), None)
+        same = (each for each in self.resources.values() if sources.repository(each.source) == wanted)
+        return next(same, self.resources.get(name or ""))
 
 
 class _Environment(Config, BaseSettings):

@@ -36,6 +36,11 @@ class Home:
         return self.path / "state" / "planyard.db"
 
     @property
+    def host_file(self) -> Path:
+        """In the home of a fleet's host: its name, and a key."""
+        return self.path / "state" / "host"
+
+    @property
     def logs(self) -> Path:
         return self.path / "logs"
 
@@ -59,7 +64,7 @@ class Home:
 
     @property
     def mirrors(self) -> Path:
-        """This host's copies of git remotes."""
+        """Copies of git remotes."""
         return self.path / "mirrors"
 
     def plan_lock(self, plan: str) -> Path:
@@ -89,7 +94,16 @@ class Home:
     def prepare(self) -> None:
         """Make the yard's folders, for their owner alone."""
         self.path.mkdir(parents=True, exist_ok=True)
-        for folder in (self.database.parent, self.logs, self.locks, self.bases, self.plans, self.landed, self.mirrors, self.run):
+        for folder in (
+            self.database.parent,
+            self.logs,
+            self.locks,
+            self.bases,
+            self.plans,
+            self.landed,
+            self.mirrors,
+            self.run,
+        ):
             folder.mkdir(mode=0o700, exist_ok=True)
         found = self.run.lstat()
         if found.st_uid != os.geteuid() or not stat.S_ISDIR(found.st_mode) or found.st_mode & 0o077:

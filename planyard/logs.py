@@ -6,13 +6,14 @@ import socket
 import structlog
 
 
-def configure() -> None:
+def configure(host: str | None = None) -> None:
+    host = host or socket.gethostname()
     shared: list[structlog.typing.Processor] = [
         structlog.contextvars.merge_contextvars,
         structlog.stdlib.add_log_level,
         structlog.processors.TimeStamper(fmt="iso"),
         structlog.processors.format_exc_info,
-        lambda _logger, _method, line: {**line, "host": socket.gethostname()},
+        lambda _logger, _method, line: {**line, "host": host},
     ]
     structlog.configure(
         processors=[*shared, structlog.stdlib.ProcessorFormatter.wrap_for_formatter],

@@ -1,56 +1,51 @@
 """The yard's server process: the HTTP API, with the intake and the sweeper beside it."""
 
 import gc
-import threading
-import time
-from collections.abc import Callable
+from typing import Any
 
-import structlog
 import uvicorn
 
-from planyard import logs, reserve
+from planyard import logs, reserve, tracing
 from planyard.api import app
 from planyard.api.bell import Bell
+from planyard.fleet import Fleet
 from planyard.home import Home
 from planyard.plans import collecting
-from planyard.plans.broker import AWAY
 from planyard.plans.yard import Yard
-from planyard.workers import intake, sweeper
-
-log = structlog.get_logger("planyard.service")
+from planyard.workers import intake, sweeper, tending
+from planyard.workers.chores import repeat
+from planyard.workers.lost import Watch
 
 
 def main() -> None:
+    """That of a local yard, which also does its one host's chores."""
     logs.configure()
     yard = Yard(Home.locate())
     yard.database.migrate()
+    tending.begin(yard)
+    repeat("reserve", lambda: reserve.top_up(yard.home.database.parent), pause=5)
+    _run(yard, uds=str(yard.home.api_socket))
+
+
+def serve(fleet: Fleet, **listening: Any) -> None:  # noqa: ANN401 - uvicorn's settings
+    """That of a fleet. Several can run at once."""
+    logs.configure()
+    tracing.configure("planyard-server")
+    yard = Yard(Home.locate(), fleet)
+    yard.database.check_migrated()
+    repeat("hosts", Watch(yard).look, pause=1)
+    _run(yard, **listening)
+
+
+def _run(yard: Yard, **listening: Any) -> None:  # noqa: ANN401
     bell = Bell(yard.streams)
-    _repeat("bell", bell.listen, pause=0)
-    _repeat("intake", lambda: intake.take_in(yard), pause=0)
-    _repeat("sweeper", lambda: sweeper.sweep(yard), pause=1)
-    _repeat("mounts", lambda: sweeper.revive_mounts(yard), pause=10)
-    _repeat("gc", lambda: collecting.collect_when_due(yard), pause=2)
-    _repeat("reserve", lambda: reserve.top_up(yard.home.database.parent), pause=5)
+    repeat("bell", bell.listen, pause=0)
+    repeat("intake", lambda: intake.take_in(yard), pause=0)
+    repeat("sweeper", lambda: sweeper.sweep(yard), pause=1)
+    repeat("gc", lambda: collecting.collect_when_due(yard), pause=2)
     application = app.build(yard, bell)
     gc.freeze()
-    socket = str(yard.home.api_socket)
-    uvicorn.run(application, uds=socket, log_config=None, access_log=False, timeout_graceful_shutdown=1)
-
-
-def _repeat(name: str, chore: Callable[[], object], pause: float) -> None:
-    def loop() -> None:
-        while True:
-            try:
-                chore()
-                time.sleep(pause)
-            except AWAY as error:
-                log.warning("Redis is away", chore=name, error=str(error))
-                time.sleep(0.5)
-            except Exception:
-                log.exception("a chore failed, and will be run again", chore=name)
-                time.sleep(max(pause, 1))
-
-    threading.Thread(target=loop, name=name, daemon=True).start()
+    uvicorn.run(application, log_config=None, access_log=False, timeout_graceful_shutdown=1, **listening)
 
 
 if __name__ == "__main__":

@@ -13,7 +13,7 @@ from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 import planyard
-from planyard.api import reading, requests
+from planyard.api import hosts, reading, requests
 from planyard.api.bell import Bell
 from planyard.api.context import Refusal, problem
 from planyard.errors import BadRequest, LimitExceeded, PlanyardError, Unavailable
@@ -40,6 +40,7 @@ def build(yard: Yard, bell: Bell) -> FastAPI:
     clients = _Clients()
     app.include_router(requests.router)
     app.include_router(reading.router)
+    app.include_router(hosts.router)
     app.add_middleware(_Door, clients=clients)
     for kind in (Refusal, PlanyardError, RequestValidationError, HTTPException, DBAPIError, *AWAY, Exception):
         app.add_exception_handler(kind, _show)

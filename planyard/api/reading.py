@@ -1,6 +1,7 @@
 """Routes that change nothing."""
 
 from contextlib import suppress
+from pathlib import Path
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Query, Response
@@ -10,7 +11,8 @@ from planyard import config
 from planyard.api.context import Refusal, TheBell, ThePlan, TheYard
 from planyard.api.requests import Wait
 from planyard.errors import BadRequest, PlanyardError
-from planyard.plans import gate_runs, log, records, reviving, states
+from planyard.home import Home
+from planyard.plans import gate_runs, hosts, log, records, reviving, states
 from planyard.plans.gate_runs import GateRun
 from planyard.plans.records import Plan
 from planyard.plans.transitions import postpone_expiry
@@ -49,7 +51,7 @@ def show_plan(yard: TheYard, plan: ThePlan) -> Plan:
 
 @router.get("/plans/{plan}/diff")
 def diff(yard: TheYard, plan: ThePlan, *, patch: bool = True) -> dict[str, Any]:
-    return {"resources": yard.broker.ask("diff", _DIFF_SECONDS, plan=plan.id, patch=patch)}
+    return {"resources": yard.ask(plan, "diff", _DIFF_SECONDS, patch=patch)}
 
 
 @router.get("/plans/{plan}/logs")
@@ -67,11 +69,14 @@ def environment(yard: TheYard, plan: ThePlan) -> dict[str, Any]:
     postpone_expiry(yard.database, plan)
     reviving.revive(yard, plan)
     directory = next((ref.path for ref in plan.sandboxes.values() if ref.path), None)
+    with yard.database.reading() as connection:
+        home = Home(Path(there)) if (there := hosts.home_of(connection, plan.host)) else yard.home
     return {
         "plan": plan.id,
+        "host": plan.host if yard.fleet else None,
         "directory": directory,
         "variables": plan.variables,
-        "register": yard.home.commands(plan.id),
+        "register": home.commands(plan.id),
     }
 
 

@@ -83,12 +83,13 @@ def latest_request(yard: TheYard, plan: ThePlan) -> Receipt:
 async def await_request(
     yard: TheYard, bell: TheBell, request: Sequence, wait: Wait = 0, until: Literal["done", "settled"] = "done"
 ) -> Receipt:
-    """Also returns while the plan waits for a person: when it is stuck, or cannot be cleaned up."""
+    """Also returns while the plan waits for a person: when it is stuck, or cannot be cleaned up yet."""
 
     def enough(receipt: Receipt) -> bool:
         plan = receipt.plan
         held_up = plan and plan.error and plan.error.code in {Stuck.code, CleanupIncomplete.code}
-        return bool(held_up or getattr(receipt, until))
+        has_ended_afar = plan and plan.unreachable and plan.state in {"applied", "cancelled"}
+        return bool(held_up or has_ended_afar or getattr(receipt, until))
 
     first = await run_in_threadpool(read_receipt, yard, request)
     if enough(first) or not first.plan:

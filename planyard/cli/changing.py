@@ -26,6 +26,7 @@ _DOING = {
     "cancel": "Cancelling",
     "resolve": "Resolving",
 }
+_UNFINISHED = ("opening", "open", "rolling_back", "refreshing", "applying", "stuck")
 
 
 def open_plan(connection: Connection, flags: Json, *, no_wait: bool = False) -> Result:
@@ -98,13 +99,20 @@ def _means_a_plan(word: str, inside: str) -> bool:
         return False
 
 
-@click.command(epilog=example("planyard cancel p-7k2m"))
+@click.command(epilog=example("planyard cancel p-7k2m", "planyard cancel --label run=nightly"))
 @options.plans
+@options.pairs("--label", "labels", "KEY=VALUE", "Also every unfinished plan with this label, or all of these.")
 @click.option("--keep", is_flag=True, help="Leave the sandboxes until `gc`.")
 @options.no_wait
 @options.as_json
-def cancel(plans: list[str], *, keep: bool, **manner: bool) -> int:
+def cancel(plans: list[str], labels: dict[str, str], *, keep: bool, **manner: bool) -> int:
     """Stop each plan's commands, discard its changes and clean up."""
+    if labels:
+        wanted = [f"{key}={value}" for key, value in labels.items()]
+        plans = list(dict.fromkeys([*plans, *(plan["id"] for plan in options.connect().plans(_UNFINISHED, wanted))]))
+    if not plans:
+        terminal.note("No unfinished plan matches.")
+        return 0
     return request("cancel", plans, {"keep": keep}, **manner)
 
 

@@ -11,7 +11,8 @@ from planyard import processes
 from planyard.cli import results
 from planyard.client.connection import Connection
 from planyard.client.transport import Json
-from planyard.errors import PlanyardError
+from planyard.errors import PlanyardError, WrongState
+from planyard.fleet import own_host
 from planyard.home import Home
 
 _NOT_FOUND = 127
@@ -20,14 +21,14 @@ _NOT_RUNNABLE = 126
 
 def replace(connection: Connection, plan: str, command: Sequence[str]) -> int:
     """Become the command. Returns only if it cannot be run, with the status that a shell would give."""
-    place = connection.environment(plan)
+    place = _place(connection, plan)
     _enrol(connection, place, os.getpid())
     return _become(place, command)
 
 
 def supervise(connection: Connection, plan: str, command: Sequence[str], *, to_stderr: bool) -> int:
     """Run the command as a child. Returns its exit status, or the negative of the signal that ended it."""
-    place = connection.environment(plan)
+    place = _place(connection, plan)
     gate, opener = os.pipe()
     if (child := os.fork()) == 0:
         status = 1
@@ -45,6 +46,16 @@ def supervise(connection: Connection, plan: str, command: Sequence[str], *, to_s
     finally:
         os.close(opener)
         os.close(gate)
+
+
+def _place(connection: Connection, plan: str) -> Json:
+    place = connection.environment(plan)
+    if place["host"] not in {None, own := own_host(Home.locate())}:
+        raise WrongState(
+            f"plan {place['plan']} lives on the host {place['host']!r}, and this is {own!r}",
+            hint="run the command there, with the PLANYARD_HOME of its worker",
+        )
+    return place
 
 
 def _attend(child: int, opener: int) -> int:

@@ -10,8 +10,10 @@ import click
 
 from planyard.cli import terminal
 from planyard.client.connection import Connection
+from planyard.client.remote import RemoteYard
 from planyard.client.transport import Json
 from planyard.errors import BadRequest
+from planyard.fleet import own_host
 from planyard.home import Home
 from planyard.local.yard import LocalYard
 
@@ -28,7 +30,7 @@ def local_yard() -> LocalYard:
 
 
 def connect() -> Connection:
-    return Connection(local_yard())
+    return Connection(RemoteYard.from_environment() or local_yard())
 
 
 def example(*lines: str) -> str:
@@ -54,7 +56,11 @@ def _plan_or_current(context: click.Context, _parameter: click.Parameter, given:
 
 
 def _plans_or_current(context: click.Context, _parameter: click.Parameter, given: Sequence[str]) -> list[str]:
-    return list(dict.fromkeys(given)) if given or context.resilient_parsing else [current_plan()]
+    return (
+        list(dict.fromkeys(given))
+        if given or context.resilient_parsing or context.params.get("labels")
+        else [current_plan()]
+    )
 
 
 plan = click.argument("plan", required=False, callback=_plan_or_current, shell_complete=complete_plan)
@@ -73,12 +79,16 @@ def _pairs(_context: click.Context, parameter: click.Parameter, given: Sequence[
 
 
 def pairs(flag: str, name: str, form: str, meaning: str) -> Callable[[_F], _F]:
-    return click.option(flag, name, metavar=form, multiple=True, callback=_pairs, help=meaning)
+    # Eager, so that the arguments can see them.
+    return click.option(flag, name, metavar=form, multiple=True, callback=_pairs, is_eager=True, help=meaning)
 
 
 def of_open(command: _F) -> _F:
     """The flags of `open`; `open_request` takes their values."""
     for option in (
+        click.option(
+            "--host", metavar="NAME", help="The host of a fleet to open it on (default: this one, if it can)."
+        ),
         click.option("--ttl", metavar="DURATION", help="The plan's time to live, such as 2h."),
         pairs("--label", "labels", "KEY=VALUE", "A label to find the plan by."),
         click.option("--title", help="What the plan is for."),
@@ -105,7 +115,8 @@ def open_request(flags: Json) -> Json:
         directory = str(Path.cwd())
     except FileNotFoundError as cause:
         raise BadRequest("the current folder has been removed", hint="change to one that exists") from cause
-    return flags | {"resources": [_resource(word) for word in flags["resources"]], "directory": directory}
+    near = {"near": own_host(Home.locate())} if os.environ.get("PLANYARD_URL") else {}
+    return flags | near | {"resources": [_resource(word) for word in flags["resources"]], "directory": directory}
 
 
 def _resource(word: str) -> Json:

@@ -55,6 +55,10 @@ def collect(
             left = [ticket.receipt["plan"]["id"] for ticket in sent[place:] if isinstance(ticket, Ticket)]
             ids = " ".join(left)
             hint = f"`planyard wait {ids}` waits again; `planyard cancel {ids}` discards the work"
+            if (plan := each.receipt["plan"]).get("unreachable") and each.result().pending:
+                terminal.note(
+                    f"warning: the host {plan['host']!r} of plan {plan['id']} is down; waiting for it", "yellow"
+                )
             with _interruptible(f"{doing} {left[0]}", f"stopped waiting; the yard goes on with {ids}", hint):
                 result = waiting.wait(connection, each, deadline)
             yield result

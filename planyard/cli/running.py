@@ -1,5 +1,6 @@
 """The commands that run the user's command in a plan: exec and run."""
 
+import os
 from functools import partial
 
 import click
@@ -11,6 +12,8 @@ from planyard.client import waiting
 from planyard.client.transport import Json
 from planyard.client.waiting import Result
 from planyard.errors import Cancelled, CommandFailed, PlanyardError
+from planyard.fleet import own_host
+from planyard.home import Home
 
 
 class _WithCommand(click.Command):
@@ -58,6 +61,8 @@ def run(
     from planyard.cli import child
 
     connection = options.connect()
+    if os.environ.get("PLANYARD_URL"):  # the command runs here, so its sandboxes must be
+        flags["host"] = flags["host"] or own_host(Home.locate())
     opened = open_plan(connection, flags)
     if opened.error or not opened.plan:
         return results.report(opened, as_json=as_json)

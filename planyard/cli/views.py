@@ -19,7 +19,7 @@ def plans(found: Sequence[Json]) -> None:
             [
                 each["id"],
                 _state(each),
-                _local(each["created_at"])[:-3],
+                local(each["created_at"])[:-3],
                 ", ".join(each["sandboxes"]),
                 each["title"] or "",
                 _labels(each),
@@ -33,12 +33,13 @@ def plan(found: Json) -> None:
     facts: dict[str, terminal.Cell | None] = {
         "plan": found["id"],
         "state": _state(found),
+        "host": found["host"],
         "in line": found["place"] and ("first" if found["place"] == 1 else f"place {found['place']}"),
         "title": found["title"],
         "reverts": found["reverts"],
         "labels": _labels(found),
-        "opened": _local(found["created_at"]),
-        "updated": _local(found["updated_at"]),
+        "opened": local(found["created_at"]),
+        "updated": local(found["updated_at"]),
         "clean-up": results.kept(found) or found["cleanup"],
     }
     terminal.table(["", ""], ([(name, "bold"), value] for name, value in facts.items() if value))
@@ -53,7 +54,7 @@ def plan(found: Json) -> None:
     )
     if found["checkpoints"]:
         terminal.out()
-        rows = ([each["id"], each["name"] or "", _local(each["created_at"])] for each in found["checkpoints"])
+        rows = ([each["id"], each["name"] or "", local(each["created_at"])] for each in found["checkpoints"])
         terminal.table(["CHECKPOINT", "NAME", "SAVED"], rows)
     if found["applied"]:
         terminal.out()
@@ -79,10 +80,34 @@ def diff(resources: Json, *, stat: bool) -> None:
             terminal.note(f"{name}: {skipped}", "yellow")
 
 
+def fleet(found: Json) -> None:
+    from rich.filesize import decimal
+
+    counts = ", ".join(f"{count} {state}" for state, count in found["plans"].items()) or "no unfinished plan"
+    terminal.out(
+        f"planyard {found['version']}: {counts}; {found['queue']} requests pending, {found['in_line']} in line."
+    )
+    if not found["hosts"]:
+        terminal.out("No host has joined; start one with `planyard worker`.")
+        return
+    rows: list[list[terminal.Cell]] = []
+    for host in found["hosts"]:
+        state = ("down", "red") if not host["live"] else ("draining", "yellow") if host["draining"] else ("up", "green")
+        numbers = [str(host[name]) for name in ("workers", "plans", "queue")]
+        rows.append(
+            [host["name"], state, *numbers, decimal(host["disk_free"]), local(host["last_seen"]), host["version"]]
+        )
+    terminal.table(["HOST", "STATE", "WORKERS", "PLANS", "QUEUE", "DISK FREE", "LAST SEEN", "VERSION"], rows)
+    for host in found["hosts"]:
+        for name, reach in host["resources"].items():
+            if reach["fault"] and host["live"]:
+                terminal.out(f"{host['name']} cannot reach {name}: {reach['fault']}", "yellow")
+
+
 def gate_run(run: Json) -> None:
     count = len(run["plans"])
     merged = run["plans"][0] if count == 1 else f"{count} plans, the last {run['plans'][-1]}" if count else "no plan"
-    heading = f"{_local(run['started_at'])}  {run['step']} of {run['resource']}, with {merged}"
+    heading = f"{local(run['started_at'])}  {run['step']} of {run['resource']}, with {merged}"
     verdict = f"{run['failure'] or 'passed'} after {run['seconds']:.1f} s"
     terminal.out(f"{heading}: {verdict}", "red" if run["failure"] else "green", bold=True)
     for line in run["output"].splitlines():
@@ -91,7 +116,7 @@ def gate_run(run: Json) -> None:
 
 def event(found: Json) -> None:
     error = (found.get("data") or {}).get("error")
-    line = f"{int(found['sequence']):>5}  {_local(found['time'])}  {found.get('subject') or '-'}  {found['type']}"
+    line = f"{int(found['sequence']):>5}  {local(found['time'])}  {found.get('subject') or '-'}  {found['type']}"
     terminal.out(f"{line}  {error['message']}" if error else line, "red" if error else None)
 
 
@@ -123,6 +148,8 @@ def _stat(changes: Sequence[tuple[str, Json]]) -> None:
 
 
 def _state(found: Json) -> terminal.Cell:
+    if found.get("unreachable") and found["cleanup"] != "done" and found["state"] != "failed":
+        return f"{found['state']} (unreachable)", "red"
     return found["state"], _STATE_COLOURS.get(found["state"], "yellow")
 
 
@@ -134,5 +161,5 @@ def _labels(found: Json) -> str:
     return " ".join(f"{key}={value}" for key, value in found["labels"].items())
 
 
-def _local(moment: str) -> str:
+def local(moment: str) -> str:
     return f"{datetime.fromisoformat(moment).astimezone():%Y-%m-%d %H:%M:%S}"

@@ -6,9 +6,10 @@ from dataclasses import asdict
 
 import click
 
-from planyard.cli import options, results, terminal
+from planyard.cli import options, results, terminal, views
 from planyard.cli.options import example
 from planyard.client.connection import Connection
+from planyard.client.remote import RemoteYard
 from planyard.client.transport import Json
 from planyard.errors import PlanyardError
 
@@ -50,8 +51,11 @@ def down(*, as_json: bool) -> None:
 @click.command(epilog=example("planyard status --json | jq -r .redis_url"))
 @options.as_json
 def status(*, as_json: bool) -> None:
-    """Show the yard's processes, without starting it."""
-    _show_status(options.local_yard().status(), as_json=as_json)
+    """Show the yard's processes, without starting it; or a fleet's hosts, plans and queues."""
+    if RemoteYard.from_environment():
+        (terminal.emit if as_json else views.fleet)(options.connect().call("/v1/status"))
+    else:
+        _show_status(options.local_yard().status(), as_json=as_json)
 
 
 def _show_status(found: Json, *, as_json: bool) -> None:
@@ -75,8 +79,8 @@ def _show_status(found: Json, *, as_json: bool) -> None:
 def config(*, as_json: bool) -> None:
     """Check the config, and print where it is and what is in force."""
     yard = options.local_yard()
-    if yard.status()["running"]:
-        found = Connection(yard).call("/v1/config")
+    if RemoteYard.from_environment() or yard.status()["running"]:
+        found = options.connect().call("/v1/config")
     else:
         from planyard.config import describe
 

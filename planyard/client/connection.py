@@ -7,19 +7,20 @@ from pathlib import Path
 from typing import Protocol
 from urllib.parse import quote, urlencode
 
-from planyard.client.transport import Json, exchange
+from planyard.client.transport import Json, Server, exchange
 from planyard.errors import NotFound, Unavailable
 
 LONG_POLL_SECONDS = 5
-_PAGE = 500
+_PAGE = 1000
+_FIRST_CONTACT_SECONDS = 10
 
 
 class Host(Protocol):
     """Whatever keeps the yard running."""
 
     @property
-    def address(self) -> Path:
-        """The API's socket."""
+    def address(self) -> Path | Server:
+        """Where the API is."""
 
     def ensure(self) -> None:
         """Start the yard unless it runs."""
@@ -34,6 +35,8 @@ class Connection:
     def __init__(self, host: Host, patience: float = 90) -> None:
         self.host = host
         self._patience = patience
+        # A server that has never answered is more likely misspelt than restarting.
+        self._is_known = not isinstance(host.address, Server)
 
     def call(self, target: str, body: Json | None = None, *, timeout: float = 60) -> Json:
         # The same key on every attempt, since an attempt may have been stored although its answer was lost.
@@ -43,13 +46,17 @@ class Connection:
         while True:
             self.host.ensure()
             try:
-                return exchange(self.host.address, target, body, key=key, timeout=timeout)
+                answer = exchange(self.host.address, target, body, key=key, timeout=timeout)
             except Unavailable as error:
                 self.host.check()
-                deadline = deadline or time.monotonic() + self._patience
+                self._is_known |= error.__cause__ is None
+                deadline = deadline or time.monotonic() + (self._patience if self._is_known else _FIRST_CONTACT_SECONDS)
                 if time.monotonic() >= deadline:
                     error.hint = error.hint or "`planyard status` says what runs, and where the logs are"
                     raise
+            else:
+                self._is_known = True
+                return answer
             time.sleep(pause)
             pause = min(pause * 1.2, 0.2)
 
@@ -76,6 +83,9 @@ class Connection:
 
     def logs(self, plan: str, limit: int) -> list[Json]:
         return list(self.call(f"{_path(plan)}/logs?limit={limit}")["runs"])
+
+    def drain(self, host: str, *, draining: bool) -> Json:
+        return self.call(f"/v1/hosts/{quote(host, safe='', errors='surrogateescape')}/drain", {"draining": draining})
 
     def collect_garbage(self, plans: Sequence[str], *, everything: bool, dry_run: bool) -> Json:
         return self.call("/v1/gc", {"plans": list(plans), "all": everything, "dry_run": dry_run}, timeout=660)

@@ -1,14 +1,23 @@
-"""One JSON exchange over a unix socket."""
+"""One JSON exchange with a yard, on its unix socket or over the network."""
 
 import http.client
 import json
+import os
+import re
 import socket
+import ssl
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
+from urllib.parse import SplitResult, urlsplit
 
-from planyard.errors import PlanyardError, Unavailable
+from planyard.errors import BadConfig, PlanyardError, Unavailable
 
 Json = dict[str, Any]
+
+_CONNECTING_SECONDS = 5
+# Too many requests, and what a server or its proxy says while it restarts.
+_PASSING = {429, 502, 503, 504}
 
 
 class Refused(Exception):
@@ -20,21 +29,55 @@ class Refused(Exception):
         self.plan = plan
 
 
-def exchange(address: Path, target: str, body: Json | None = None, *, key: str = "", timeout: float) -> Json:
+@dataclass(frozen=True)
+class Server:
+    """An API on the network."""
+
+    url: SplitResult
+    token: str = field(repr=False)
+
+    @classmethod
+    def at(cls, url: str, token: str) -> "Server":
+        try:
+            parts = urlsplit(url)
+            is_sound = parts.scheme in {"http", "https"} and parts.hostname and parts.port != 0 and not parts.username
+        except ValueError:
+            is_sound = False
+        if not is_sound:
+            raise BadConfig("PLANYARD_URL is no address of a server", hint="write it as https://HOST:PORT")
+        if not re.fullmatch(r"[!-~]*", token := token.strip()):
+            raise BadConfig("PLANYARD_TOKEN is no token", hint="set it to what `planyard token create` printed")
+        return cls(parts, token)
+
+
+def exchange(address: Path | Server, target: str, body: Json | None = None, *, key: str = "", timeout: float) -> Json:
     """GET `target`, or POST `body` to it. Raises Unavailable where trying again may help, else Refused."""
-    link = http.client.HTTPConnection("planyard")
+    headers = {} if body is None else {"Content-Type": "application/json", "Idempotency-Key": key}
+    if traceparent := os.environ.get("TRACEPARENT", "").strip():
+        headers["traceparent"] = traceparent
+    if isinstance(address, Server):
+        kind = http.client.HTTPSConnection if address.url.scheme == "https" else http.client.HTTPConnection
+        link, where = kind(address.url.netloc, timeout=_CONNECTING_SECONDS), f" at {address.url.geturl()}"
+        target = address.url.path.rstrip("/") + target
+        headers |= {"Authorization": f"Bearer {address.token}"} if address.token else {}
+    else:
+        link, where = http.client.HTTPConnection("planyard"), ""
     try:
-        link.sock = socket.socket(socket.AF_UNIX)
-        link.sock.settimeout(timeout)
-        link.sock.connect(str(address))
-        if body is None:
-            link.request("GET", target)
+        if isinstance(address, Server):
+            link.connect()
         else:
-            link.request("POST", target, json.dumps(body), {"Content-Type": "application/json", "Idempotency-Key": key})
+            link.sock = socket.socket(socket.AF_UNIX)
+            link.sock.settimeout(timeout)
+            link.sock.connect(str(address))
+        link.sock.settimeout(timeout)
+        link.request("GET" if body is None else "POST", target, None if body is None else json.dumps(body), headers)
         response = link.getresponse()
         content = response.read()
+    except ssl.SSLCertVerificationError as cause:
+        hint = "set SSL_CERT_FILE to the certificate of the authority that signed it"
+        raise Refused(BadConfig(f"the certificate{where} is not trusted: {cause.verify_message}", hint=hint)) from cause
     except (OSError, http.client.HTTPException) as cause:
-        raise Unavailable(f"the yard does not answer: {cause}") from cause
+        raise Unavailable(f"the yard does not answer{where}: {cause}") from cause
     finally:
         link.close()
     return _understand(response.status, content)
@@ -50,6 +93,6 @@ def _understand(status: int, content: bytes) -> Json:
         text = content[:200].decode(errors="replace")
         hint = "`planyard status` says where its logs are"
         refusal = Refused(PlanyardError(f"the yard answered with HTTP status {status}: {text}", hint=hint))
-    if status == http.HTTPStatus.SERVICE_UNAVAILABLE:
+    if status in _PASSING:
         raise Unavailable(refusal.error.message, hint=refusal.error.hint)
     raise refusal

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from planyard.client.connection import LONG_POLL_SECONDS, Connection
 from planyard.client.transport import Json, Refused
-from planyard.errors import AlreadyDone, PlanyardError
+from planyard.errors import AlreadyDone, CleanupIncomplete, PlanyardError
 
 
 class TimedOut(PlanyardError):
@@ -41,6 +41,9 @@ class Ticket:
             return Result(plan, PlanyardError.from_json(receipt["error"]))
         outcome = receipt["outcome"] or {}
         trouble = plan["error"] and PlanyardError.from_json(plan["error"])
+        if plan.get("unreachable") and plan["state"] in {"applied", "cancelled"} and not receipt["settled"]:
+            later = CleanupIncomplete(f"the host {plan['host']!r} is down", hint="it cleans up when it is back")
+            return Result(plan, outcome=outcome, cleanup_error=later)
         if trouble and not receipt["settled"]:
             if trouble.code == "cleanup_failed":
                 trouble.hint = "; ".join(filter(None, [trouble.hint, "the clean-up is retried until it succeeds"]))

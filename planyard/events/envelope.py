@@ -24,11 +24,14 @@ class Event(Value):
     datacontenttype: str = "application/json"
     sequence: str
     causationid: str | None = None
+    # Who asked: a token's name, `redis` or `planyard`. The local yard's owner has none.
+    authid: str | None = None
+    traceparent: str | None = None
     data: dict[str, Any]
 
     def dumps(self) -> str:
         # CloudEvents leaves an attribute out where it has no value.
-        return self.model_dump_json(exclude={name for name in ("subject", "causationid") if not getattr(self, name)})
+        return self.model_dump_json(exclude={name for name, value in self if name != "data" and not value})
 
 
 def sequence_text(number: int) -> str:

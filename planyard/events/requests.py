@@ -15,6 +15,7 @@ _NO_NUL = r"^[^\x00]*$"
 Word = Annotated[str, Field(min_length=1, max_length=255, pattern=_NO_NUL)]
 Line = Annotated[str, Field(max_length=4096, pattern=_NO_NUL)]
 Text = Annotated[str, Field(max_length=65_536, pattern=_NO_NUL)]
+Traceparent = Annotated[str, Field(pattern=r"^[0-9a-f]{2}-[0-9a-f]{32}-[0-9a-f]{16}-[0-9a-f]{2}$")]
 
 
 class Request(Payload):
@@ -39,7 +40,7 @@ def _wanted(given: object) -> object:
 
 
 class OpenRequested(Request):
-    """Make a plan, with a sandbox for each resource."""
+    """Make a plan, with a sandbox for each resource: on `host`, or else on the host `near` if that can take it."""
 
     event_type = "PLAN_OPEN_REQUESTED"
 
@@ -49,6 +50,8 @@ class OpenRequested(Request):
     title: Line | None = None
     labels: dict[Word, Line] = Field(default={}, max_length=64)
     ttl: Duration | None = None
+    host: Word | None = None
+    near: Word | None = None
 
 
 class CheckpointRequested(Request):

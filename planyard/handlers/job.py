@@ -22,6 +22,7 @@ class Job:
     config: Config
     resumed: bool
     announce: Callable[[], None]
+    in_fleet: bool
 
     @property
     def plan(self) -> Plan:

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from planyard.errors import SetupFailed
+from planyard.errors import BadConfig, SetupFailed
 from planyard.events.outcomes import PlanOpened
 from planyard.events.requests import OpenRequested, RevertRequested
 from planyard.handlers.commands import run_in
@@ -28,6 +28,10 @@ def revert(job: Job, request: RevertRequested) -> PlanOpened:
 
 
 def _open(job: Job, reverting: Mapping[str, Landed]) -> PlanOpened:
+    if job.in_fleet:
+        # Or its setup and its gate would be skipped in silence.
+        for name in {str(each.configured_as) for each in job.plan.resources} - job.config.resources.keys():
+            raise BadConfig(f"the config of {job.plan.host!r} has no resource {name!r}", hint="give all hosts the same")
     setups = {
         resource.name: settings
         for resource in job.plan.resources

@@ -5,14 +5,19 @@ from planyard.events.outcomes import PlanResolved
 from planyard.events.requests import RefreshRequested, ResolveRequested, RollbackRequested
 from planyard.events.values import Checkpoint
 from planyard.handlers.job import Job
+from planyard.plans.assignment import Assignment
 from planyard.plans.tables import now
 
 
 def resolve(job: Job, request: ResolveRequested) -> PlanResolved:
+    return resolution(job.work, request)
+
+
+def resolution(work: Assignment, request: ResolveRequested) -> PlanResolved:
     """Say how the stuck request ended. It came first in line, and gave up on seeing this one behind it."""
-    error = job.work.previous_error()
+    error = work.previous_error()
     left = error if error and error.code == Abandoned.code else None
     # A rollback or refresh had saved the present, which is now the only whole copy of that work.
     has_saved = left and request.stuck_in in {RollbackRequested.event_type, RefreshRequested.event_type}
-    saved = Checkpoint(id=job.plan.next_checkpoint, name=None, created_at=now()) if has_saved else None
+    saved = Checkpoint(id=work.plan.next_checkpoint, name=None, created_at=now()) if has_saved else None
     return PlanResolved(left=left, saved=saved)

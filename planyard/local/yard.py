@@ -37,6 +37,13 @@ class LocalYard:
 
                 starting.detach(self.home, lock.fileno(), starting.prepare(self.home, self._say))
 
+    def check_home(self) -> None:
+        if self.home.host_file.exists():
+            raise BadConfig(
+                f"{self.home.path} belongs to a fleet's worker, so no local yard can run in it",
+                hint="set PLANYARD_URL and PLANYARD_TOKEN to use the fleet, or set PLANYARD_HOME to another folder",
+            )
+
     def check(self) -> None:
         record = Record.read(self.home)
         if record.failure and record.failed_at >= self._heeds_failures_from:
@@ -121,6 +128,7 @@ class LocalYard:
     def _claim(self, lock: IO[bytes]) -> bool:
         """Take the supervisor's lock, unless a yard that will do is running."""
         if _take(lock):
+            self.check_home()
             self.check()
             return True
         record = Record.read(self.home)

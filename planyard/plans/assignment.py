@@ -13,9 +13,10 @@ from planyard.events import outcomes
 from planyard.events.envelope import Payload
 from planyard.events.requests import REQUESTS, ApplyRequested, ResolveRequested
 from planyard.events.values import Error
-from planyard.plans import line, receipts, records, states
+from planyard.plans import holds, line, receipts, records, states
 from planyard.plans.database import Database
 from planyard.plans.line import Waiting
+from planyard.plans.log import Asked
 from planyard.plans.records import Plan
 from planyard.plans.tables import claims, journals, now, plans, requests
 from planyard.plans.transitions import advance, enqueue, happen
@@ -41,23 +42,28 @@ class Assignment:
     database: Database
     plan: Plan
     sequence: int
-    request_id: str
+    asked: Asked
     request: Payload
     attempts: int
     met: set[str] = field(default_factory=set)
 
-    def finish(self, outcome: Payload) -> None:
+    def finish(self, outcome: Payload, *, leaving_its_attempt: bool = False) -> None:
         """Record the request's one outcome. Raises Cancelled for a success that a cancel has overtaken."""
         with self._writing() as (connection, plan):
             ending = isinstance(outcome, outcomes.Failure | outcomes.PlanCleanedUp | outcomes.PlanRetained)
             if plan.state == "cancelled" and not ending:
                 raise states.refusal(plan.id, plan.state)
+            if leaving_its_attempt:
+                entry = connection.execute(select(journals.c.entry).where(journals.c.plan_id == plan.id)).scalar_one()
+                abandoned = {"attempt": entry["attempt"], "applying": isinstance(self.request, ApplyRequested)}
+                connection.execute(update(plans).where(plans.c.id == plan.id).values(abandoned=abandoned))
             seats = self._seats(connection)
             _drop_journal(connection, plan)
-            _answer(connection, plan, self.sequence, self.request_id, outcome)
+            holds.release(connection, plan.id)
+            _answer(connection, plan, self.sequence, self.asked, outcome)
             for seat in seats:
                 own = self._for_rider(outcome, seat.plan_id) or outcomes.PlanApplied(applied=seat.entry)
-                _answer(connection, records.get(connection, seat.plan_id), seat.sequence, seat.id, own)
+                _answer(connection, records.get(connection, seat.plan_id), seat.sequence, line.asking(seat), own)
                 self.met.add(seat.plan_id)
 
     def refuse(self, rider: Waiting, outcome: outcomes.Failure) -> None:
@@ -65,16 +71,16 @@ class Assignment:
         with self._writing() as (connection, _):
             plan = records.get(connection, rider.plan.id)
             if plan.state == "applying" and line.oldest_request(connection, plan.id).sequence == rider.sequence:
-                _answer(connection, plan, rider.sequence, rider.request_id, outcome)
+                _answer(connection, plan, rider.sequence, rider.asked, outcome)
 
     def notify(self, notice: outcomes.Failure, *, unless_given_up: bool = False) -> None:
         """Log a notice, unless it is the last one over again. The request stays pending."""
         with self._writing() as (connection, plan):
             if plan.error != notice.error and not (unless_given_up and _is_given_up(connection, plan.id)):
-                happen(connection, plan, notice, cause=self.request_id)
+                happen(connection, plan, notice, self.asked)
                 for seat in self._seats(connection):
                     own = self._for_rider(notice, seat.plan_id) or notice
-                    happen(connection, records.get(connection, seat.plan_id), own, cause=seat.id)
+                    happen(connection, records.get(connection, seat.plan_id), own, line.asking(seat))
 
     def stand_back(self, seconds: float = 1) -> None:
         """Wait for another plan; this does not count as an attempt."""
@@ -109,6 +115,10 @@ class Assignment:
         with self._writing() as (connection, plan):
             riders = entry.get("riders", {})
             self._check_wanted(connection, riders)
+            # By a plan on another host, which has come between.
+            is_claimed = connection.execute(select(claims).where(claims.c.identity.in_(identities))).first()
+            if is_claimed or (len(identities) > 1 and holds.have_readers(connection, identities)):
+                raise StartOver
             advance(connection, plan)
             for rider in records.load(connection, select(plans).where(plans.c.id.in_(riders))):
                 advance(connection, rider)
@@ -157,7 +167,9 @@ class Assignment:
     def _seats(self, connection: Connection) -> Sequence[Any]:
         """The riders of this plan's journal, with their requests."""
         applying = (requests.c.subject == journals.c.plan_id, requests.c.type == ApplyRequested.event_type, _pending)
-        seats = select(journals, requests.c.sequence, requests.c.id).where(journals.c.leader == self.plan.id, *applying)
+        seats = select(journals, requests.c.sequence, requests.c.id, requests.c.traceparent).where(
+            journals.c.leader == self.plan.id, *applying
+        )
         return connection.execute(seats.order_by(requests.c.sequence)).all()
 
     def _for_rider(self, payload: Payload, rider: str) -> outcomes.Failure | None:
@@ -174,11 +186,13 @@ def take(database: Database, plan: str) -> Assignment | None:
         if row is None or row.held_back or not (row.waiting or row.due_at <= now()):
             return None
         back_off = timedelta(seconds=min(0.25 * 2 ** min(row.attempts, 10), _LONGEST_BACK_OFF))
-        attempt = {"attempts": row.attempts + 1, "waiting": False, "due_at": now() + back_off}
+        attempt = {"attempts": row.attempts + 1, "waiting": False, "due_at": now() + back_off, "started_at": now()}
         connection.execute(update(requests).where(requests.c.sequence == row.sequence).values(attempt))
         connection.execute(update(plans).where(plans.c.id == plan).values(fence=plans.c.fence + 1))
         request = _WORK[row.type].model_validate(row.data)
-        return Assignment(database, records.get(connection, plan), row.sequence, row.id, request, row.attempts + 1)
+        return Assignment(
+            database, records.get(connection, plan), row.sequence, line.asking(row), request, row.attempts + 1
+        )
 
 
 def has_due_work(connection: Connection, plan: str) -> bool:
@@ -191,13 +205,16 @@ def is_held_back(connection: Connection, plan: str) -> bool:
     return row is not None and bool(row.held_back)
 
 
-def due_plans(connection: Connection) -> list[str]:
+def due_plans(connection: Connection) -> dict[str, list[str]]:
+    """By host, for those that are up."""
     due = (
-        select(requests.c.subject)
-        .where(_pending, requests.c.due_at <= now(), ~line.HELD_BACK)
-        .order_by(requests.c.sequence)
+        select(plans.c.host, plans.c.id).join(requests, requests.c.subject == plans.c.id).order_by(requests.c.sequence)
     )
-    return list(dict.fromkeys(connection.scalars(due)))
+    found: dict[str, list[str]] = {}
+    wanted = _pending, requests.c.due_at <= now(), ~line.HELD_BACK, ~records.IS_UNREACHABLE
+    for host, plan in dict.fromkeys(connection.execute(due.where(*wanted)).tuples()):
+        found.setdefault(host, []).append(plan)
+    return found
 
 
 def waiting_plans(connection: Connection, limit: int) -> list[str]:
@@ -205,8 +222,8 @@ def waiting_plans(connection: Connection, limit: int) -> list[str]:
     return list(connection.scalars(waiting.limit(limit)))
 
 
-def _answer(connection: Connection, plan: Plan, sequence: int, request_id: str, outcome: Payload) -> None:
-    event = happen(connection, plan, outcome, cause=request_id)
+def _answer(connection: Connection, plan: Plan, sequence: int, asked: Asked, outcome: Payload) -> None:
+    event = happen(connection, plan, outcome, asked)
     connection.execute(update(requests).where(requests.c.sequence == sequence).values(outcome=int(event.sequence)))
     if isinstance(outcome, outcomes.PlanApplied | outcomes.ApplyFailed):
         line.leave(connection, sequence, landed=isinstance(outcome, outcomes.PlanApplied))

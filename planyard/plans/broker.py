@@ -2,10 +2,12 @@
 
 import json
 import os
+import ssl
 import time
 import uuid
 from collections.abc import Callable
 from typing import Any, cast
+from urllib.parse import parse_qsl, urlsplit
 
 from celery import Celery
 from kombu.exceptions import OperationalError
@@ -20,34 +22,44 @@ AWAY = (RedisError, OperationalError)
 
 _URGENT, _ORDINARY = 0, 3
 _REPLY_SECONDS = 60
+# Or a connection that a network has dropped in silence would be waited on for ever.
+_LINK: dict[str, Any] = {"socket_keepalive": True, "socket_connect_timeout": 5, "socket_timeout": 10}
 
 
 class Broker:
     """Nothing here needs to survive: the sweeper makes good a lost wake-up."""
 
-    def __init__(self, redis_url: str) -> None:
-        self.redis = Redis.from_url(redis_url, protocol=2)
+    def __init__(self, redis_url: str, by_host: bool) -> None:  # noqa: FBT001
+        self._by_host = by_host
+        link = {} if redis_url.startswith("unix:") else _LINK
+        self.redis = Redis.from_url(redis_url, protocol=2, **link)
         # An application's own Celery settings would override those given here.
         for name in [name for name in os.environ if name.startswith("CELERY_")]:
             del os.environ[name]
-        self.celery = Celery("planyard", broker=redis_url.replace("unix://", "redis+socket://"), set_as_current=False)
+        self.celery = Celery("planyard", broker=_for_kombu(redis_url), set_as_current=False)
         self.celery.conf.update(
             accept_content=["json"],
             task_default_queue=QUEUE,
             task_ignore_result=True,
             task_publish_retry=False,
-            broker_transport_options={"max_retries": 0, "priority_steps": [_URGENT, _ORDINARY], "sep": "#"},
+            broker_transport_options={"max_retries": 0, "priority_steps": [_URGENT, _ORDINARY], "sep": "#", **link},
+            broker_use_ssl=_tls(redis_url),
         )
 
-    def wake(self, plan: str, *, urgent: bool = False) -> None:
-        self.celery.send_task(WAKE, args=[plan], priority=_URGENT if urgent else _ORDINARY)
+    def queue(self, host: str | None) -> str:
+        return f"{QUEUE}.{host}" if self._by_host else QUEUE
 
-    def backlog(self) -> int:
-        return sum(self.redis.llen(queue) for queue in (QUEUE, f"{QUEUE}#{_ORDINARY}"))
+    def wake(self, plan: str, host: str, *, urgent: bool = False) -> None:
+        self.celery.send_task(WAKE, args=[plan], queue=self.queue(host), priority=_URGENT if urgent else _ORDINARY)
 
-    def ask(self, question: str, seconds: float, **arguments: object) -> Any:  # noqa: ANN401 - JSON
+    def backlog(self, host: str) -> int:
+        return sum(self.redis.llen(self.queue(host) + ending) for ending in ("", f"#{_ORDINARY}"))
+
+    def ask(self, host: str, question: str, seconds: float, **arguments: object) -> Any:  # noqa: ANN401 - JSON
         reply = f"planyard:reply:{uuid.uuid4()}"
-        self.celery.send_task(ASK, args=[reply, question, arguments], priority=_URGENT, expires=seconds)
+        self.celery.send_task(
+            ASK, args=[reply, question, arguments], queue=self.queue(host), priority=_URGENT, expires=seconds
+        )
         deadline = time.monotonic() + seconds
         while time.monotonic() < deadline:
             if found := cast("tuple[bytes, bytes] | None", self.redis.blpop([reply], timeout=1)):
@@ -66,3 +78,22 @@ class Broker:
             together.rpush(reply, json.dumps(answer))
             together.expire(reply, _REPLY_SECONDS)
             together.execute()
+
+
+def _for_kombu(url: str) -> str:
+    if url.startswith("unix:"):
+        return url.replace("unix://", "redis+socket://").replace("?db=", "?virtual_host=")
+    return url.partition("?")[0]
+
+
+def _tls(url: str) -> dict[str, Any] | None:
+    """Left to itself, kombu would not check the server's certificate. redis-py takes the same settings from the URL."""
+    if not url.startswith("rediss:"):
+        return None
+    given = {key: value for key, value in parse_qsl(urlsplit(url).query) if key.startswith("ssl_")}
+    is_checked = given.get("ssl_cert_reqs", "required") != "none"
+    checks_name = is_checked and given.get("ssl_check_hostname", "true").lower() not in {"0", "false", "no"}
+    return given | {
+        "ssl_cert_reqs": ssl.CERT_REQUIRED if is_checked else ssl.CERT_NONE,
+        "ssl_check_hostname": checks_name,
+    }

@@ -12,7 +12,7 @@ from sqlalchemy import select
 from planyard import config
 from planyard.errors import BadConfig, Unavailable
 from planyard.events.requests import CleanupRequested
-from planyard.plans import history, receipts, records, states
+from planyard.plans import history, hosts, receipts, records, states, tokens
 from planyard.plans.submit import Submission, submit
 from planyard.plans.tables import now, plans
 from planyard.plans.yard import Yard
@@ -36,16 +36,23 @@ def collect(
             kept = kept.where(plans.c.id.in_([plan.id for plan in chosen]))
         elif not everything:
             kept = kept.where(plans.c.retained_until <= now())
-        doomed = list(connection.scalars(kept))
+        doomed = list(connection.scalars(kept.where(~records.IS_UNREACHABLE)))
+        live = [host.name for host in hosts.every(connection) if host.live] if yard.fleet else [""]
 
     errors = {} if dry_run else _remove(yard, doomed)
     removed = [{"kind": "plan", "name": plan, "bytes": None} for plan in doomed if plan not in errors]
     wanted = {"named": [plan.id for plan in chosen], "everything": everything}
-    on_host = yard.broker.ask("collect", _SECONDS, dry_run=dry_run, scheduled=scheduled, **wanted)
-    removed += on_host["removed"]
+    failed = list(errors.values())
+    for host in live:
+        try:
+            on_host = yard.broker.ask(host, "collect", _SECONDS, dry_run=dry_run, scheduled=scheduled, **wanted)
+        except Unavailable as error:
+            on_host = {"removed": [], "failed": [error.to_json()]}
+        removed += on_host["removed"]
+        failed += on_host["failed"]
     if forgotten := history.forget(yard.database, config.load(yard.home).yard.history, dry_run=dry_run):
         removed.append({"kind": "events", "name": f"{forgotten:,} of the oldest", "bytes": None})
-    return {"removed": removed, "failed": [*errors.values(), *on_host["failed"]]}
+    return {"removed": removed, "failed": failed}
 
 
 def collect_when_due(yard: Yard) -> None:
@@ -62,7 +69,8 @@ def collect_when_due(yard: Yard) -> None:
 
 def _remove(yard: Yard, doomed: list[str]) -> dict[str, dict[str, Any]]:
     asked = {
-        plan: submit(yard, Submission(str(uuid.uuid4()), CleanupRequested.event_type, plan, {})) for plan in doomed
+        plan: submit(yard, Submission(str(uuid.uuid4()), CleanupRequested.event_type, plan, {}, caller=tokens.YARD))
+        for plan in doomed
     }
     deadline, errors = time.monotonic() + _SECONDS, {}
     for plan, request in asked.items():

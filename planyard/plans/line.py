@@ -8,14 +8,16 @@ from sqlalchemy import Connection, delete, exists, func, insert, select, update
 from planyard import sources
 from planyard.events.requests import ApplyRequested
 from planyard.plans import records
+from planyard.plans.log import Asked
 from planyard.plans.records import Plan
-from planyard.plans.tables import journals, line, plans, requests
+from planyard.plans.tables import hosts, journals, line, plans, requests
 
 _ahead, _theirs, _own = line.alias("ahead"), plans.alias("theirs"), plans.alias("own")
 _has_journal = exists().where(journals.c.plan_id == requests.c.subject)
 
 # Of a row of `requests`: it is for another plan's worker to land, or its turn has not come. Behind a stuck plan it goes
-# ahead, to be refused; with a journal too, since those ahead of it may be waiting for its claims.
+# ahead, to be refused; with a journal too, since those ahead of it may be waiting for its claims. A lost host's
+# plans hold up nobody.
 HELD_BACK = _has_journal.where(journals.c.leader.is_not(None)) | (
     ~_has_journal
     & exists().where(
@@ -26,6 +28,7 @@ HELD_BACK = _has_journal.where(journals.c.leader.is_not(None)) | (
         _ahead.c.sequence < line.c.sequence,
         _theirs.c.id == _ahead.c.plan_id,
         _theirs.c.state != "stuck",
+        ~exists().where(hosts.c.name == _theirs.c.host, ~hosts.c.live),
     )
 )
 
@@ -36,7 +39,7 @@ class Waiting:
 
     plan: Plan
     sequence: int
-    request_id: str
+    asked: Asked
     request: ApplyRequested
 
 
@@ -80,7 +83,7 @@ def behind(connection: Connection, leader: Plan, after: int, limit: int) -> list
         plan, request = records.get(connection, plan_id), oldest_request(connection, plan_id)
         if (plan.host, _lanes_in_line(connection, plan_id), request.sequence) != (leader.host, wanted, sequence):
             break
-        found.append(Waiting(plan, sequence, request.id, ApplyRequested.model_validate(request.data)))
+        found.append(Waiting(plan, sequence, asking(request), ApplyRequested.model_validate(request.data)))
     return found
 
 
@@ -99,6 +102,10 @@ def oldest_request(connection: Connection, plan: str) -> Any:  # noqa: ANN401 - 
         requests.c.subject == plan, requests.c.outcome.is_(None)
     )
     return connection.execute(query.order_by(requests.c.sequence).limit(1)).first()
+
+
+def asking(request: Any) -> Asked:  # noqa: ANN401 - a row of `requests`
+    return Asked(request.id, traceparent=request.traceparent)
 
 
 def _lanes_in_line(connection: Connection, plan: str) -> set[str]:

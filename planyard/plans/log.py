@@ -1,6 +1,7 @@
 """The event log: appending to it, reading it, and mirroring it to Redis."""
 
 import uuid
+from dataclasses import dataclass
 
 from sqlalchemy import Connection, insert, select, update
 
@@ -12,23 +13,30 @@ from planyard.plans.tables import counter, events, now
 _BATCH = 500
 
 
+@dataclass(frozen=True)
+class Asked:
+    """A request's id, who sent it, and the trace that it is part of."""
+
+    id: str
+    by: str | None = None
+    traceparent: str | None = None
+
+
 def append(
-    connection: Connection,
-    payload: Payload,
-    subject: str | None,
-    *,
-    event_id: str | None = None,
-    cause: str | None = None,
+    connection: Connection, payload: Payload, subject: str | None, asked: Asked, *, answering: bool = False
 ) -> Event:
+    """The request itself, or an answer to it."""
     taken = update(counter).values(sequence=counter.c.sequence + 1).returning(counter.c.sequence)
     sequence = connection.execute(taken).scalar_one()
     event = Event(
-        id=event_id or str(uuid.uuid4()),
+        id=str(uuid.uuid4()) if answering else asked.id,
         type=payload.event_type,
         subject=subject,
         time=now(),
         sequence=sequence_text(sequence),
-        causationid=cause,
+        causationid=asked.id if answering else None,
+        authid=asked.by,
+        traceparent=asked.traceparent,
         data=payload.model_dump(mode="json"),
     )
     connection.execute(

@@ -3,10 +3,8 @@
 import base64
 import hashlib
 import re
-import socket
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import timedelta
-from pathlib import Path
 
 from sqlalchemy import Connection, delete, func, insert, select, update
 
@@ -15,7 +13,6 @@ from planyard.config import Config
 from planyard.errors import AlreadyDone, BadRequest, LimitExceeded
 from planyard.events.requests import OpenRequested, Request, Wanted
 from planyard.events.values import Resource, SandboxRef
-from planyard.home import Home
 from planyard.plans import log, records, resources, states, tables
 from planyard.plans.records import Plan
 from planyard.plans.tables import plans
@@ -35,7 +32,8 @@ class New:
     """A plan that is about to be made."""
 
     id: str
-    request_id: str
+    asked: log.Asked
+    host: str
     resources: list[Resource]
     title: str | None
     labels: dict[str, str]
@@ -44,24 +42,22 @@ class New:
 
     @property
     def generated(self) -> bool:
-        return self.id == generated_id(self.request_id)
+        return self.id == generated_id(self.asked.id)
 
 
 def accept(
     connection: Connection,
     plan_id: str,
-    request_id: str,
+    asked: log.Asked,
     request: OpenRequested,
-    *,
-    config: Config,
-    home: Home,
-    directory: Path | None,
+    setting: resources.Setting,
 ) -> int:
     """Returns the request's sequence. Raises AlreadyDone if the plan is there, with these resources."""
-    chosen = resources.resolve(request, config, home, directory)
+    config, chosen = setting.config, resources.resolve(request, setting)
     ttl = config.sandbox.ttl if request.ttl is None else request.ttl
-    new = New(plan_id, request_id, chosen, request.title, request.labels, ttl)
+    new = New(plan_id, asked, "", chosen, request.title, request.labels, ttl)
     admit(connection, new, config)
+    new = replace(new, host=setting.placement.choose(chosen, request.host, request.near))
     named = [
         Wanted(name=each.name, source=urls.hide_password(each.source), strategy=each.strategy, branch=each.branch)
         for each in chosen
@@ -92,13 +88,14 @@ def admit(connection: Connection, new: New, config: Config) -> None:
 
 def create(connection: Connection, new: New, request: Request) -> int:
     """Log the request, and make its plan."""
-    event = log.append(connection, request, new.id, event_id=new.request_id)
+    event = log.append(connection, request, new.id, new.asked)
     refs = {
         each.name: SandboxRef(strategy=each.strategy, source=urls.hide_password(each.source)) for each in new.resources
     }
     fields = {
         "state": states.LEADS_TO[type(request)],
         "number": int(event.sequence),
+        "host": new.host,
         "title": new.title,
         "resources": [resource.model_dump(mode="json") for resource in new.resources],
         "sandboxes": {name: ref.model_dump(mode="json") for name, ref in refs.items()},
@@ -111,7 +108,7 @@ def create(connection: Connection, new: New, request: Request) -> int:
         connection.execute(delete(tables.labels).where(tables.labels.c.plan_id == new.id))
     else:
         times = dict.fromkeys(("created_at", "updated_at", "expires_at"), event.time)
-        first = {"id": new.id, "generated": new.generated, "version": 0, "fence": 0, "host": socket.gethostname()}
+        first = {"id": new.id, "generated": new.generated, "version": 0, "fence": 0}
         connection.execute(insert(plans), fields | times | first)
     advance(connection, records.get(connection, new.id))
     for key, value in new.labels.items():

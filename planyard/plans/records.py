@@ -14,6 +14,8 @@ from planyard.plans import tables
 from planyard.plans.states import UNFINISHED, Cleanup, State
 from planyard.plans.tables import plans
 
+IS_UNFINISHED = plans.c.state.in_(UNFINISHED) | (plans.c.cleanup == "pending")
+IS_UNREACHABLE = exists().where(tables.hosts.c.name == plans.c.host, ~tables.hosts.c.live)
 _ahead = tables.line.alias("ahead")
 _PLACES = (
     select(tables.line.c.plan_id, func.count(_ahead.c.plan_id.distinct()))
@@ -31,6 +33,8 @@ class Plan(Value):
     title: str | None
     labels: dict[str, str]
     host: str
+    # Its host is down.
+    unreachable: bool = False
     sandboxes: dict[str, SandboxRef]
     created_at: datetime
     updated_at: datetime
@@ -45,6 +49,7 @@ class Plan(Value):
     # Of an apply that is pending; 1 is the head of the line.
     place: int | None = None
     base: str | None = Field(exclude=True)
+    abandoned: dict[str, Any] | None = Field(exclude=True)
     resources: list[Resource] = Field(exclude=True)
     number: int = Field(exclude=True)
     fence: int = Field(exclude=True)
@@ -106,7 +111,7 @@ def resolve(connection: Connection, typed: str) -> Plan:
     """By id, or by a unique prefix of a generated id."""
     if found := find(connection, typed):
         return found
-    starts_so = plans.c.id.between(typed, typed + "~")
+    starts_so = func.substr(plans.c.id, 1, len(typed)) == typed
     ids = connection.scalars(select(plans.c.id).where(starts_so, plans.c.generated).limit(4)).all() if typed else []
     if len(ids) > 1:
         raise BadRequest(f"{typed!r} begins several plans' ids, such as {', '.join(ids)}", hint="type more of it")
@@ -126,11 +131,11 @@ def matching(
 
 
 def count_unfinished(connection: Connection) -> int:
-    unfinished = plans.c.state.in_(UNFINISHED) | (plans.c.cleanup == "pending")
-    return connection.execute(select(func.count()).where(unfinished)).scalar_one()
+    return connection.execute(select(func.count()).where(IS_UNFINISHED)).scalar_one()
 
 
 def load(connection: Connection, query: Select[Any]) -> list[Plan]:
+    query = query.add_columns(IS_UNREACHABLE.label("unreachable"))
     found: dict[str, dict[str, Any]] = {
         row["id"]: {**row, "labels": {}, "checkpoints": []} for row in connection.execute(query).mappings()
     }

@@ -2,6 +2,7 @@
 
 import difflib
 import re
+from dataclasses import dataclass
 from itertools import combinations
 from pathlib import Path
 
@@ -11,16 +12,28 @@ from planyard.errors import BadConfig, BadRequest, BadSource, NotFound
 from planyard.events.requests import OpenRequested, Wanted
 from planyard.events.values import Resource
 from planyard.home import Home
+from planyard.plans.placement import Placement
 from planyard.plans.records import variable_for
 
 
-def resolve(request: OpenRequested, config: Config, home: Home, directory: Path | None) -> list[Resource]:
+@dataclass(frozen=True)
+class Setting:
     """Paths are taken from `directory`. A caller without one may name only resources in the config."""
-    resources = [_resolve(wanted, request, config, directory) for wanted in request.resources]
+
+    config: Config
+    placement: Placement
+    directory: Path | None
+    # That of a local yard. A fleet's hosts each look to their own.
+    home: Home | None
+
+
+def resolve(request: OpenRequested, setting: Setting) -> list[Resource]:
+    config = setting.config
+    resources = [_resolve(wanted, request, setting) for wanted in request.resources]
     for resource in resources:  # which grows, as companions have companions
         for name in config.resources[resource.configured_as].companions if resource.configured_as else ():
             if all(other.configured_as != name for other in resources):
-                resources.append(_resolve(Wanted(name=name), request, config, directory))
+                resources.append(_resolve(Wanted(name=name), request, setting))
     names = [resource.name for resource in resources]
     for name in (*request.strategies, *request.branches):
         if name not in names:
@@ -28,30 +41,35 @@ def resolve(request: OpenRequested, config: Config, home: Home, directory: Path 
     for one, other in combinations(resources, 2):
         _check_apart(one, other)
     for path in filter(None, (sources.path_of(resource.source) for resource in resources)):
-        if home.path.is_relative_to(path) or any(
-            path.is_relative_to(own) for own in (home.plans, home.database.parent)
-        ):
-            raise BadSource(
-                f"{path} overlaps the yard's own folder, {home.path}",
-                hint="name a narrower source, or set PLANYARD_HOME to a folder outside it",
-            )
+        if setting.home:
+            check_outside(path, setting.home)
     return [resource.model_copy(update={"databases": _databases_in(resource, resources)}) for resource in resources]
 
 
-def _resolve(wanted: Wanted, request: OpenRequested, config: Config, directory: Path | None) -> Resource:
+def check_outside(path: Path, home: Home) -> None:
+    if home.path.is_relative_to(path) or any(path.is_relative_to(own) for own in (home.plans, home.database.parent)):
+        raise BadSource(
+            f"{path} overlaps the yard's own folder, {home.path}",
+            hint="name a narrower source, or set PLANYARD_HOME to a folder outside it",
+        )
+
+
+def _resolve(wanted: Wanted, request: OpenRequested, setting: Setting) -> Resource:
+    config, directory = setting.config, setting.directory
     name, typed = wanted.name, wanted.source
     if name is None and typed in config.resources:
         name, typed = typed, None
     if typed is None:
         address = _configured(name or "", config).source
     elif directory is None:
-        raise BadRequest("this request may name only resources in the config", hint="add the source to the config")
+        known = f"it has {', '.join(config.resources)}" if config.resources else "it has none"
+        raise BadRequest("this request may name only resources in the config", hint=f"{known}; add the source there")
     elif not typed:
         raise BadRequest(f"the source of {name!r} is empty", hint="write it as NAME=SOURCE")
     else:
         address = sources.canonical(typed, directory)
-    source = sources.examine(address)
     configured_as = _configured_name(name, address, config)
+    source = setting.placement.examine(address, configured_as)
     settings = config.resources[configured_as] if configured_as else ResourceSettings(source=address)
     name = name or configured_as or source.name
     if not re.fullmatch(NAME_PATTERN, name):

@@ -3,14 +3,15 @@
 from sqlalchemy import Connection, select
 
 from planyard.config import Config
-from planyard.errors import AlreadyDone, WrongState
+from planyard.errors import AlreadyDone, Unavailable, WrongState
 from planyard.events.requests import RevertRequested
 from planyard.plans import opening, records, states
+from planyard.plans.log import Asked
 from planyard.plans.records import Plan
 from planyard.plans.tables import plans
 
 
-def accept(connection: Connection, plan_id: str, request_id: str, request: RevertRequested, config: Config) -> int:
+def accept(connection: Connection, plan_id: str, asked: Asked, request: RevertRequested, config: Config) -> int:
     """Returns the request's sequence. Raises AlreadyDone if another plan has reverted it, or is open to."""
     reverted = records.get(connection, request.plan)
     if reverted.state != "applied":
@@ -20,12 +21,14 @@ def accept(connection: Connection, plan_id: str, request_id: str, request: Rever
         )
     if earlier := in_force(connection, reverted.id):
         raise AlreadyDone(f"plan {earlier.id} already reverts {reverted.id}")
+    if reverted.unreachable:
+        raise Unavailable(f"what plan {reverted.id} changed is kept on {reverted.host!r}, which is down")
     chosen = [
         resource.writable().model_copy(update={"branch": reverted.sandboxes[resource.name].branch})
         for resource in reverted.resources
     ]
     title = f'Revert "{reverted.title}"' if reverted.title else f"Revert plan {reverted.id}"
-    new = opening.New(plan_id, request_id, chosen, title, reverted.labels, config.sandbox.ttl, reverted)
+    new = opening.New(plan_id, asked, reverted.host, chosen, title, reverted.labels, config.sandbox.ttl, reverted)
     opening.admit(connection, new, config)
     return opening.create(connection, new, request)
 

@@ -1,6 +1,6 @@
 """The one way in: a request is accepted or rejected in one transaction, once however often it is sent."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import structlog
@@ -8,13 +8,15 @@ from pydantic import ValidationError
 from sqlalchemy import Connection, select, update
 from sqlalchemy.exc import DBAPIError
 
-from planyard import config
+from planyard import config, tracing
 from planyard.errors import AlreadyDone, BadRequest, LimitExceeded, NotFound, PlanyardError, WrongState
 from planyard.events import requests
 from planyard.events.outcomes import RequestRejected
 from planyard.events.values import Error
-from planyard.plans import line, log, opening, records, reverting, states, tables
+from planyard.plans import line, log, opening, records, reverting, states, tables, tokens
+from planyard.plans.placement import FleetPlacement, Placement
 from planyard.plans.records import Plan
+from planyard.plans.resources import Setting
 from planyard.plans.tables import now
 from planyard.plans.transitions import enqueue, happen
 from planyard.plans.yard import Yard
@@ -31,10 +33,21 @@ class Submission:
     subject: str
     data: object
     directory: Path | None = None
+    caller: str | None = None
+    traceparent: str | None = None
+
+    @property
+    def asked(self) -> log.Asked:
+        return log.Asked(self.id, self.caller, self.traceparent)
 
 
 def submit(yard: Yard, submission: Submission, fault: PlanyardError | None = None) -> int:
     """Returns the request's sequence, which for a rejected one is its rejection's. `fault` rejects it outright."""
+    with tracing.span(f"submit {submission.type}", submission.traceparent, plan=submission.subject) as traceparent:
+        return _submit(yard, replace(submission, traceparent=traceparent), fault)
+
+
+def _submit(yard: Yard, submission: Submission, fault: PlanyardError | None) -> int:
     with yard.database.writing() as connection:
         known = tables.requests.c
         same = (known.subject == submission.subject, known.type == submission.type, known.id == submission.id)
@@ -61,22 +74,20 @@ def _accept(connection: Connection, yard: Yard, submission: Submission, fault: P
         raise fault
     request = _parse(submission)
     settings = config.load(yard.home)
+    if submission.caller == tokens.INTAKE and not settings.yard.intake:
+        raise BadRequest("this yard takes no requests from Redis", hint="use its HTTP API, with a token")
     if isinstance(request, requests.OpenRequested):
-        return opening.accept(
-            connection,
-            submission.subject,
-            submission.id,
-            request,
-            config=settings,
-            home=yard.home,
-            directory=submission.directory,
-        )
+        if yard.fleet:
+            setting = Setting(settings, FleetPlacement(connection), directory=None, home=None)
+        else:
+            setting = Setting(settings, Placement(), submission.directory, yard.home)
+        return opening.accept(connection, submission.subject, submission.asked, request, setting)
     if isinstance(request, requests.RevertRequested):
-        return reverting.accept(connection, submission.subject, submission.id, request, settings)
+        return reverting.accept(connection, submission.subject, submission.asked, request, settings)
     plan = records.get(connection, submission.subject)
     states.check(plan.id, plan.state, type(request))
     request = _examine(connection, plan, request, settings)
-    sequence = enqueue(connection, happen(connection, plan, request, event_id=submission.id))
+    sequence = enqueue(connection, happen(connection, plan, request, submission.asked))
     if isinstance(request, requests.ApplyRequested):
         line.join(connection, plan, sequence)
     return sequence
@@ -140,6 +151,6 @@ def _hurry(connection: Connection, plan: Plan) -> list[str]:
 
 def _reject(connection: Connection, submission: Submission, error: PlanyardError) -> int:
     rejection = RequestRejected(error=Error.of(error), request_type=submission.type or None)
-    event = log.append(connection, rejection, submission.subject or None, cause=submission.id)
+    event = log.append(connection, rejection, submission.subject or None, submission.asked, answering=True)
     identity = {"subject": submission.subject, "type": submission.type, "id": submission.id}
     return enqueue(connection, event, **identity, data={}, outcome=int(event.sequence))

@@ -76,6 +76,8 @@ plans = Table(
     # The refresh that its work stands on, by the checkpoint which that took.
     Column("base", Text),
     Column("reverts", Text),
+    # The journal of an attempt that was given up while its host was down, for that host to tidy up after.
+    Column("abandoned", JSON(none_as_null=True)),
     Column("applied", JSON),
     Column("error", JSON),
     Column("cleanup", Text),
@@ -123,6 +125,10 @@ requests = Table(
     # It stood back for another plan, and may be taken up before it is due.
     Column("waiting", Boolean, nullable=False),
     Column("outcome", BigInteger),
+    Column("traceparent", Text),
+    # Of its last attempt.
+    Column("started_at", Time),
+    Index("requests_by_outcome", "outcome"),
     UniqueConstraint("subject", "type", "id", name="requests_act_once"),
     Index(
         "requests_pending", "sequence", sqlite_where=text("outcome IS NULL"), postgresql_where=text("outcome IS NULL")
@@ -168,3 +174,43 @@ gate_logs = Table(
 
 # A resource has at most one open journal.
 claims = Table("claims", metadata, Column("identity", Text, primary_key=True), _plan_key(primary=False))
+
+holds = Table(
+    "holds",
+    metadata,
+    _plan_key(),
+    Column("identity", Text, primary_key=True),
+    Column("shared", Boolean, nullable=False),
+)
+
+hosts = Table(
+    "hosts",
+    metadata,
+    Column("name", Text, primary_key=True),
+    *(Column(name, Text, nullable=False) for name in ("key", "home", "version")),
+    *(Column(name, BigInteger, nullable=False) for name in ("workers", "disk_free", "disk_total", "beats")),
+    *(Column(name, Boolean, nullable=False) for name in ("live", "draining")),
+    Column("resources", JSON, nullable=False),
+    Column("last_seen", Time, nullable=False),
+)
+
+tokens = Table(
+    "tokens",
+    metadata,
+    Column("name", Text, primary_key=True),
+    Column("digest", Text, nullable=False, unique=True),
+    Column("scope", Text, nullable=False),
+    Column("created_at", Time, nullable=False),
+)
+
+# `cursor` is the last event that a webhook is done with. Until `due_at` it is backing off, or leased to `holder`.
+webhooks = Table(
+    "webhooks",
+    metadata,
+    Column("name", Text, primary_key=True),
+    Column("cursor", BigInteger, nullable=False),
+    Column("failures", Integer, nullable=False),
+    Column("due_at", Time, nullable=False),
+    Column("holder", Text),
+    Column("error", Text),
+)

@@ -16,10 +16,8 @@ from planyard.plans.states import LEADS_TO
 from planyard.plans.tables import now, plans
 
 
-def happen(
-    connection: Connection, plan: Plan, payload: Payload, *, event_id: str | None = None, cause: str | None = None
-) -> Event:
-    event = log.append(connection, payload, plan.id, event_id=event_id, cause=cause)
+def happen(connection: Connection, plan: Plan, payload: Payload, asked: log.Asked) -> Event:
+    event = log.append(connection, payload, plan.id, asked, answering=not isinstance(payload, requests.Request))
     changes: dict[str, Any] = {"error": event.data.get("error"), **_own_changes(connection, plan, payload, event.data)}
     if plan.state == "cancelled" and not isinstance(payload, outcomes.CleanupFailed):
         changes["error"] = None  # that of a request which the cancel overtook
@@ -49,6 +47,7 @@ def postpone_expiry(database: Database, plan: Plan) -> None:
 def enqueue(connection: Connection, event: Event, **overrides: object) -> int:
     """Note an event as work for the plan's worker."""
     row = {"subject": event.subject, "type": event.type, "id": event.id, "data": event.data, "due_at": event.time}
+    row |= {"traceparent": event.traceparent}
     sequence = int(event.sequence)
     connection.execute(
         insert(tables.requests), row | {"sequence": sequence, "attempts": 0, "waiting": False} | overrides

@@ -5,7 +5,7 @@ import time
 from contextlib import suppress
 from typing import cast
 
-from sqlalchemy.exc import DBAPIError
+from sqlalchemy.exc import DBAPIError, OperationalError
 
 from planyard.errors import PlanyardError
 from planyard.plans.broker import AWAY
@@ -16,11 +16,13 @@ _SECONDS = 60
 
 def cause_of(yard: Yard, error: DBAPIError | OSError) -> str:
     if isinstance(error, DBAPIError):
-        return f"the state database {yard.home.database} failed: {error.orig}"
+        return f"the state database {yard.database.name} failed: {error.orig}"
     return f"the yard cannot write in {yard.home.path}: {(error.strerror or str(error)).lower()}"
 
 
 def note(yard: Yard, plan: str, error: DBAPIError | OSError) -> None:
+    if yard.fleet and isinstance(error, OperationalError):
+        return  # PostgreSQL is restarting or out of reach, which those who wait sit out
     with suppress(*AWAY):  # the next attempt notes it again
         yard.broker.redis.set(_key(plan), json.dumps([time.time(), cause_of(yard, error)]), ex=_SECONDS)
 

@@ -1,33 +1,59 @@
 """The parts that every process of a yard works with, wired in one place."""
 
+from typing import Any
 from urllib.parse import quote
 
 import structlog
+from sqlalchemy import select
 
+from planyard.errors import Unavailable
 from planyard.events.streams import Streams
+from planyard.fleet import Fleet
 from planyard.home import Home
 from planyard.plans import log
 from planyard.plans.broker import AWAY, Broker
-from planyard.plans.database import Database
+from planyard.plans.database import Database, PostgresDatabase, SqliteDatabase
+from planyard.plans.records import Plan
+from planyard.plans.tables import plans
 
 logger = structlog.get_logger(__name__)
 
+_SERVER_CONNECTIONS = 10
+
 
 class Yard:
-    """SQL holds the truth; Redis carries it."""
+    """SQL holds the truth; Redis carries it. In a fleet, `host` is that of a worker; a local yard has one queue."""
 
-    def __init__(self, home: Home) -> None:
+    def __init__(self, home: Home, fleet: Fleet | None = None, host: str | None = None) -> None:
         home.prepare()
-        self.home = home
-        self.database = Database(home.database)
-        self.broker = Broker(f"unix://{quote(str(home.redis_socket))}")
+        self.home, self.fleet, self.host = home, fleet, host
+        self.database: Database
+        if fleet:
+            self.database = PostgresDatabase(fleet.database_url, 2 if host else _SERVER_CONNECTIONS)
+        else:
+            self.database = SqliteDatabase(home.database)
+        self.broker = Broker(fleet.redis_url if fleet else f"unix://{quote(str(home.redis_socket))}", bool(fleet))
         self.streams = Streams(self.broker.redis)
 
     def announce(self, *wake: str | None, urgent: bool = False) -> None:
         """After a commit: mirror the log, and wake plans. If Redis is away, the sweeper does both later."""
         try:
-            for plan in filter(None, wake):
-                self.broker.wake(plan, urgent=urgent)
+            for plan, host in self._hosts_of(list(filter(None, wake))).items():
+                self.broker.wake(plan, host, urgent=urgent)
             log.mirror(self.database, self.streams)
         except AWAY as error:
             logger.warning("Redis is away; the sweeper will catch up", error=str(error))
+
+    def ask(self, plan: Plan, question: str, seconds: float, **arguments: object) -> Any:  # noqa: ANN401 - JSON
+        """Of a worker on the plan's host."""
+        if plan.unreachable:
+            raise Unavailable(f"the host {plan.host!r} of plan {plan.id} is down", hint="try again once it is back")
+        return self.broker.ask(plan.host, question, seconds, plan=plan.id, **arguments)
+
+    def _hosts_of(self, wanted: list[str]) -> dict[str, str]:
+        if not (wanted and self.fleet):
+            return dict.fromkeys(wanted, "")
+        with self.database.reading() as connection:
+            return dict(
+                connection.execute(select(plans.c.id, plans.c.host).where(plans.c.id.in_(wanted))).tuples().all()
+            )

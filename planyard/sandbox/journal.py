@@ -1,6 +1,7 @@
 """The journal, as the sandboxes see it: the record that turns a prepared change into one that must happen."""
 
 from collections.abc import Collection
+from contextlib import AbstractContextManager
 from typing import Protocol
 
 from planyard.events.values import Applied, Error, Value
@@ -32,6 +33,9 @@ class Journal(Protocol):
 
     def close(self) -> None:
         """Drop an entry that has been undone."""
+
+    def holding(self, identities: Collection[str], *, shared: bool) -> AbstractContextManager[None]:
+        """Claim them against other hosts, until the entry does. Raises Busy."""
 
     def check_unclaimed(self, identities: Collection[str]) -> None:
         """Raises Busy if another plan's journal is open on one of these, ResourceBlocked if that plan is stuck."""

@@ -159,6 +159,15 @@ class SandboxManager:
             tries=1,
         ).run()
 
+    def abandon_all(self, attempt: str, *, applying: bool) -> None:
+        """Leave a change as it is, but for planyard's own locks and temporary names."""
+
+        def abandon(sandbox: Sandbox) -> None:
+            if (folder := sandbox.attempts / attempt).exists():
+                (sandbox.prepared_apply if applying else sandbox.prepared_restore)(folder).abandon()
+
+        each(self.sandboxes, abandon)
+
     def push_all(self, remote: str | None, branch: str | None, message: str) -> dict[str, Pushed]:
         pushed = each(self.applicable, lambda sandbox: sandbox.push(remote, branch, message))
         return {name: where for name, where in pushed.items() if where}
@@ -238,6 +247,7 @@ class SandboxManager:
                     for identity in identities:
                         lock = locks.named(self.site.home.locks, identity)
                         held.enter_context(locks.hold(lock, shared=shared, patience=deadline - time.monotonic()))
+                    held.enter_context(journal.holding(identities, shared=shared))
                     journal.check_unclaimed(identities)
                 except locks.Busy:
                     if time.monotonic() >= deadline:

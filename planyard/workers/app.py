@@ -1,9 +1,14 @@
 """The Celery worker."""
 
+import os
+import signal
+import threading
+
 from celery import Celery, signals
 
-from planyard import config, logs
+from planyard import config, logs, tracing
 from planyard.errors import BadConfig, PlanyardError
+from planyard.fleet import Fleet
 from planyard.home import Home
 from planyard.plans.broker import ASK, WAKE
 from planyard.plans.yard import Yard
@@ -46,11 +51,15 @@ def build(yard: Yard) -> Celery:
     return app
 
 
-def main() -> None:
-    logs.configure()
+def main(host: str | None = None) -> None:
+    logs.configure(host)
     signals.setup_logging.connect(lambda **_: None, weak=False)  # or Celery would replace the logging
-    yard = Yard(Home.locate())
-    yard.database.migrate()
+    yard = Yard(Home.locate(), Fleet.take() if host else None, host)
+    if host:
+        tracing.configure("planyard-worker")
+        threading.Thread(target=_stop_with_input, daemon=True).start()
+    else:
+        yard.database.migrate()
     # No connection may cross the fork into the pool's children.
     yard.database.engine.dispose()
     try:
@@ -58,4 +67,11 @@ def main() -> None:
     except BadConfig:
         workers = config.YardSettings().workers  # each request reports the config's fault
     flags = ["--without-gossip", "--without-mingle", "--without-heartbeat", f"--concurrency={workers}"]
+    flags += [f"--queues={yard.broker.queue(host)}", f"--hostname=planyard@{host or '%h'}"]
     build(yard).worker_main(["--quiet", "worker", "--pool=prefork", *flags])
+
+
+def _stop_with_input() -> None:
+    """It holds no lock while it waits, so the pool can be forked."""
+    os.read(0, 1)
+    os.kill(os.getpid(), signal.SIGTERM)

@@ -1,5 +1,6 @@
 """From the stream `planyard:requests` into the log."""
 
+from dataclasses import replace
 from typing import Any
 
 from pydantic import BaseModel, ValidationError
@@ -7,8 +8,9 @@ from pydantic_core import from_json
 
 from planyard.config import complaints
 from planyard.errors import BadRequest, LimitExceeded, PlanyardError
-from planyard.events.requests import LARGEST_REQUEST, Word
+from planyard.events.requests import LARGEST_REQUEST, Traceparent, Word
 from planyard.events.streams import FIELD
+from planyard.plans import tokens
 from planyard.plans.submit import Submission, submit
 from planyard.plans.yard import Yard
 
@@ -20,12 +22,14 @@ class _Incoming(BaseModel):
     type: Word
     subject: Word
     data: Any = None
+    traceparent: Traceparent | None = None
 
 
 def take_in(yard: Yard) -> None:
     """Wait a moment for requests and submit them. An entry leaves the stream only once it is in the log."""
     for entry, body in yard.streams.requests(seconds=2):
-        submit(yard, *_read(entry, body))
+        submission, fault = _read(entry, body)
+        submit(yard, replace(submission, caller=tokens.INTAKE), fault)
         yard.streams.settle(entry)
 
 

@@ -1,18 +1,23 @@
 """The sandboxes' journal, kept in the state database."""
 
-from collections.abc import Collection
+import time
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 
 from planyard.errors import ResourceBlocked
-from planyard.plans.assignment import Assignment
+from planyard.plans import holds
+from planyard.plans.assignment import Assignment, StartOver
 from planyard.sandbox.journal import Entry
 from planyard.sandbox.locks import Busy
+
+_READERS_SECONDS = 20
 
 
 class SqlJournal:
     """Implements `sandbox.journal.Journal`."""
 
-    def __init__(self, assignment: Assignment) -> None:
-        self._assignment = assignment
+    def __init__(self, assignment: Assignment, *, in_fleet: bool) -> None:
+        self._assignment, self._in_fleet = assignment, in_fleet
 
     def read(self) -> Entry | None:
         entry = self._assignment.journal()
@@ -36,3 +41,33 @@ class SqlJournal:
                 )
             case (plan, _):
                 raise Busy(plan)
+
+    @contextmanager
+    def holding(self, identities: Collection[str], *, shared: bool) -> Iterator[None]:
+        work, database = self._assignment, self._assignment.database
+        # One source alone has no half that could be seen.
+        if not self._in_fleet or len(identities) <= 1 or work.journal():
+            yield
+            return
+        with database.writing() as connection:
+            if not holds.take(connection, work.plan.id, identities, shared=shared):
+                raise Busy
+        try:
+            if not shared:
+                self._wait_for_readers(identities)
+            yield
+        finally:
+            with database.writing() as connection:
+                has_lapsed = not holds.release(connection, work.plan.id)
+        if has_lapsed and shared and not work.journal():
+            raise StartOver
+
+    def _wait_for_readers(self, identities: Collection[str]) -> None:
+        deadline = time.monotonic() + _READERS_SECONDS
+        while time.monotonic() < deadline:
+            with self._assignment.database.reading() as connection:
+                if not holds.have_readers(connection, identities):
+                    return
+            self._assignment.check_wanted()
+            time.sleep(0.05)
+        raise Busy

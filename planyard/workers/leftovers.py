@@ -15,6 +15,7 @@ from planyard.events.values import Resource
 from planyard.plans import records, states
 from planyard.plans.yard import Yard
 from planyard.sandbox import landed, locks, shelves
+from planyard.sandbox.git import mirrors
 from planyard.sandbox.manager import SandboxManager, removal_marker
 from planyard.sandbox.parallel import explain
 from planyard.sandbox.strategy import Site
@@ -45,6 +46,8 @@ def collect(
                     landed.forget(yard.home, kept.name.lstrip("."))
     freed = shelves.clear_unused(yard.home.bases, dry_run=dry_run)
     removed += [{"kind": "base", "name": name, "bytes": size} for name, size in freed.items()]
+    unused = mirrors.clear_unused(yard.home, settings.sandbox.retention * (not everything), dry_run=dry_run)
+    removed += [{"kind": "mirror", "name": name, "bytes": None} for name in unused]
     for log in yard.home.logs.glob("*.log.1"):
         if _age(log) > settings.yard.history.total_seconds():
             removed.append({"kind": "log", "name": log.name, "bytes": log.stat().st_size})
@@ -98,6 +101,8 @@ def _remove_orphan(yard: Yard, site: Site) -> bool:
 def _is_owned(yard: Yard, plan: str) -> bool:
     with yard.database.reading() as connection:
         found = records.find(connection, plan)
+    if found and yard.host and found.host != yard.host:  # its id was used again, after it failed to open here
+        return False
     return found is not None and (found.state in states.UNFINISHED or found.cleanup in {"pending", "retained"})
 
 

@@ -3,17 +3,19 @@
 from contextlib import suppress
 
 import structlog
+from sqlalchemy import update
 from sqlalchemy.exc import DBAPIError
 
-from planyard import config
+from planyard import config, tracing
 from planyard.errors import Abandoned, BadConfig, CleanupIncomplete, PlanyardError, Stuck
 from planyard.events import outcomes
 from planyard.events.requests import ApplyRequested
 from planyard.events.values import Error
 from planyard.handlers.job import Job
 from planyard.handlers.table import HANDLERS, Handling
-from planyard.plans import assignment, line, trouble
+from planyard.plans import assignment, line, records, trouble
 from planyard.plans.assignment import Assignment, StartOver, Superseded
+from planyard.plans.tables import plans
 from planyard.plans.yard import Yard
 from planyard.sandbox.locks import Busy
 from planyard.sandbox.manager import SandboxManager
@@ -45,6 +47,8 @@ def _work_off(yard: Yard, plan: str) -> None:
     with suppress(Busy, Superseded):
         while True:
             with holding(yard, plan):
+                if yard.fleet:
+                    _tidy_up_abandoned(yard, plan)
                 while (work := assignment.take(yard.database, plan)) and _attempt(yard, work):
                     _wake_those_waiting(yard, work)
             with yard.database.reading() as connection:
@@ -52,10 +56,26 @@ def _work_off(yard: Yard, plan: str) -> None:
                     return
 
 
+def _tidy_up_abandoned(yard: Yard, plan: str) -> None:
+    """After an attempt that was given up while this host was down."""
+    with yard.database.reading() as connection:
+        found = records.find(connection, plan)
+    if found and found.abandoned:
+        site = Site(yard.home, plan, config.Limits().plan_disk, found.base)
+        SandboxManager(site, found.resources).abandon_all(**found.abandoned)
+        with yard.database.writing() as connection:
+            connection.execute(update(plans).where(plans.c.id == plan).values(abandoned=None))
+
+
 def _attempt(yard: Yard, work: Assignment) -> bool:
     """True if the plan's work can go on at once."""
     handling = HANDLERS[type(work.request)]
-    with structlog.contextvars.bound_contextvars(plan=work.plan.id, request=work.request_id):
+    with (
+        structlog.contextvars.bound_contextvars(plan=work.plan.id, request=work.asked.id),
+        tracing.span(
+            f"handle {work.request.event_type}", work.asked.traceparent, plan=work.plan.id, attempt=work.attempts
+        ),
+    ):
         log.info("handling", type=work.request.event_type, attempt=work.attempts)
         try:
             _handle(work, handling, *_job(yard, work))
@@ -122,9 +142,10 @@ def _job(yard: Yard, work: Assignment) -> tuple[Job, BadConfig | None]:
         settings, fault = config.load(yard.home), None
     except BadConfig as error:
         settings, fault = config.Config(), error
+    in_fleet = yard.fleet is not None
     site = Site(yard.home, work.plan.id, settings.limits.plan_disk, work.plan.base)
     sandboxes, resumed = SandboxManager(site, work.plan.resources), work.journal() is not None
-    return Job(work, sandboxes, SqlJournal(work), settings, resumed, yard.announce), fault
+    return Job(work, sandboxes, SqlJournal(work, in_fleet=in_fleet), settings, resumed, yard.announce, in_fleet), fault
 
 
 def _wake_those_waiting(yard: Yard, work: Assignment) -> None:

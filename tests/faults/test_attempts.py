@@ -5,7 +5,7 @@ from sqlalchemy import update
 
 from planyard.plans import tables
 from planyard.plans.broker import Broker
-from planyard.plans.database import Database
+from planyard.plans.database import SqliteDatabase
 from planyard.workers import locks
 from planyard.workers.runner import MOST_ATTEMPTS
 from tests.support.trees import tree, write
@@ -15,7 +15,7 @@ from tests.support.yards import eventually, sandbox
 @pytest.fixture
 def hurry(yard):
     """Cuts short a plan's back-off, and the life of a dead worker's lock."""
-    database = Database(yard.home.database)
+    database = SqliteDatabase(yard.home.database)
 
     def hurried(plan, look):
         def step():

@@ -1,6 +1,6 @@
 """Plans without a server: `SandboxManager`, driven directly."""
 
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -37,6 +37,9 @@ class MemoryJournal:
 
     def close(self):
         self.entry = None
+
+    def holding(self, _identities, *, shared):
+        return nullcontext(shared)
 
     def check_unclaimed(self, _identities):
         pass

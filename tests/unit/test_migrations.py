@@ -6,15 +6,7 @@ from alembic.migration import MigrationContext
 
 from planyard.errors import BadConfig
 from planyard.plans import tables
-from planyard.plans.database import REVISION, Database
-
-
-@pytest.fixture
-def database(tmp_path):
-    made = Database(tmp_path / "state.db")
-    made.migrate()
-    yield made
-    made.engine.dispose()
+from planyard.plans.database import REVISION
 
 
 def test_the_migrations_make_the_schema_that_the_tables_describe(database):

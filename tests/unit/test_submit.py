@@ -1,4 +1,4 @@
-"""Accepting requests and taking them up, with only SQLite: Redis is away."""
+"""Accepting requests and taking them up, with only the state database: Redis is away."""
 
 import json
 import os
@@ -20,12 +20,11 @@ from tests.support.trees import write
 
 
 @pytest.fixture
-def yard(tmp_path):
+def yard(tmp_path, database):
     write(tmp_path, {"one/inner/a": "", "two/a": "", "repo/.git/HEAD": ""})
     made = Yard(Home(tmp_path / "home"))
-    made.database.migrate()
+    made.database = database
     yield made
-    made.database.engine.dispose()
     made.home.run.rmdir()
 
 

@@ -1,0 +1,165 @@
+"""The processes and chores of server mode. Unlike the other commands, most of these are the yard, not its client."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from planyard import fleet
+from planyard.cli import options, terminal, views
+from planyard.cli.options import example
+from planyard.errors import BadConfig, BadRequest, Unavailable
+from planyard.home import Home
+
+if TYPE_CHECKING:
+    from sqlalchemy import Connection
+
+    from planyard.plans.database import Database
+
+_FILE = click.Path(exists=True, dir_okay=False)
+_HIGHEST_PORT = 65_535
+
+
+@contextmanager
+def _explained() -> Iterator[None]:
+    from sqlalchemy.exc import DBAPIError
+
+    try:
+        yield
+    except DBAPIError as error:
+        cause = str(error.orig).splitlines()[0]
+        raise Unavailable(f"the state database failed: {cause}", hint=f"check it, and {fleet.DATABASE}") from None
+
+
+def _database() -> "Database":
+    """A fleet's if one is named, else the local yard's."""
+    from planyard.plans.database import PostgresDatabase, SqliteDatabase
+
+    if url := os.environ.get(fleet.DATABASE, "").strip():
+        return PostgresDatabase(fleet.checked(url))
+    if os.environ.get("PLANYARD_URL"):
+        raise BadConfig(f"this needs the fleet's state database, and {fleet.DATABASE} is not set", hint="run it there")
+    (home := options.local_yard().home).prepare()
+    options.local_yard().check_home()
+    (local := SqliteDatabase(home.database)).migrate()
+    return local
+
+
+@contextmanager
+def _writing() -> Iterator["Connection"]:
+    with _explained():
+        (database := _database()).check_migrated()
+        with database.writing() as connection:
+            yield connection
+
+
+@click.command(epilog=example("PLANYARD_DATABASE_URL=postgresql:///planyard planyard migrate"))
+@options.as_json
+def migrate(*, as_json: bool) -> None:
+    """Create or upgrade the state database."""
+    with _explained():
+        (database := _database()).migrate()
+    if as_json:
+        terminal.emit({"database": database.name})
+    else:
+        terminal.out(f"{database.name} is up to date.")
+
+
+@click.command(epilog=example("planyard serve --bind 0.0.0.0:8470 --tls-cert cert.pem --tls-key key.pem"))
+@click.option("--bind", metavar="HOST:PORT", default="127.0.0.1:8470", show_default=True, help="Where to listen.")
+@click.option("--tls-cert", type=_FILE, help="Serve HTTPS with this certificate chain.")
+@click.option("--tls-key", type=_FILE, help="Its private key, if that is in another file.")
+def serve(bind: str, tls_cert: str | None, tls_key: str | None) -> None:
+    """Run a fleet's HTTP API, with the intake, the sweeper and the webhooks."""
+    from planyard import config, service
+
+    host, _, port = bind.rpartition(":")
+    if not port.isdecimal() or int(port) > _HIGHEST_PORT:
+        raise BadRequest(f"--bind {bind!r} has no port", hint="write it as HOST:PORT")
+    config.load(Home.locate())
+    listening = {"host": host.strip("[]") or "127.0.0.1", "port": int(port)}
+    with _explained():
+        service.serve(fleet.Fleet.take(), **listening, ssl_certfile=tls_cert, ssl_keyfile=tls_key)
+
+
+@click.command(epilog=example("PLANYARD_HOME=/var/lib/planyard planyard worker --host build-1"))
+@click.option("--host", metavar="NAME", help="Its name in the fleet (default: the last one, or the machine's).")
+def worker(host: str | None) -> None:
+    """Run one host's workers. On SIGTERM they finish their current steps."""
+    from planyard.workers.host import run
+
+    with _explained():
+        run(fleet.Fleet.take(), host)
+
+
+@click.command(epilog=example("planyard drain build-1", "planyard drain build-1 --undo"))
+@click.argument("host")
+@click.option("--undo", is_flag=True, help="Let it take new plans again.")
+@options.as_json
+def drain(host: str, *, undo: bool, as_json: bool) -> None:
+    """Open no new plans on a host. Those that it has go on."""
+    found: dict[str, Any]
+    if os.environ.get("PLANYARD_URL"):
+        found = options.connect().drain(host, draining=not undo)
+    else:
+        from planyard.plans import hosts
+
+        with _writing() as connection:
+            found = hosts.drain(connection, host, draining=not undo).model_dump(mode="json")
+    if as_json:
+        terminal.emit(found)
+    else:
+        terminal.out(f"{host} takes {'' if undo else 'no '}new plans; it has {found['plans']} unfinished.")
+
+
+@click.group()
+def token() -> None:
+    """Create, list and revoke bearer tokens."""
+
+
+@token.command("create", epilog=example("export PLANYARD_TOKEN=$(planyard token create agents --scope work)"))
+@click.argument("name")
+@click.option(
+    "--scope", type=click.Choice(["read", "work", "all"]), default="all", help="`work` may not apply or revert."
+)
+@options.as_json
+def create(name: str, scope: Any, *, as_json: bool) -> None:  # noqa: ANN401
+    """Print a new token. It is shown only this once."""
+    from planyard.plans import tokens
+
+    with _writing() as connection:
+        secret = tokens.create(connection, name, scope)
+    if as_json:
+        terminal.emit({"name": name, "scope": scope, "token": secret})
+    else:
+        terminal.out(secret)
+
+
+@token.command("list")
+@options.as_json
+def list_(*, as_json: bool) -> None:
+    """List the tokens' names and scopes."""
+    from planyard.plans import tokens
+
+    with _writing() as connection:
+        found = [each.model_dump(mode="json") for each in tokens.every(connection)]
+    if as_json:
+        for each in found:
+            terminal.emit(each)
+    else:
+        terminal.table(
+            ["TOKEN", "SCOPE", "CREATED"], ([t["name"], t["scope"], views.local(t["created_at"])] for t in found)
+        )
+
+
+@token.command()
+@click.argument("name")
+def revoke(name: str) -> None:
+    """Refuse a token from now on."""
+    from planyard.plans import tokens
+
+    with _writing() as connection:
+        tokens.revoke(connection, name)
+    terminal.out(f"Revoked {name}.")

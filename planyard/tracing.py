@@ -1,0 +1,45 @@
+"""OpenTelemetry traces, from a request to its outcome. Off unless an OTLP endpoint is set."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib.util import find_spec
+from typing import TYPE_CHECKING
+
+from planyard.errors import BadConfig
+
+if TYPE_CHECKING:
+    from opentelemetry.trace import Tracer
+
+_ENDPOINTS = ("OTEL_EXPORTER_OTLP_ENDPOINT", "OTEL_EXPORTER_OTLP_TRACES_ENDPOINT")
+_tracers: list["Tracer"] = []
+
+
+def configure(service: str) -> None:
+    if not any(map(os.environ.get, _ENDPOINTS)):
+        return
+    if not find_spec("opentelemetry") or not find_spec("opentelemetry.sdk"):
+        raise BadConfig("an OTLP endpoint is set, but traces need OpenTelemetry", hint="install the extra `otel`")
+    from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
+    from opentelemetry.sdk.resources import Resource
+    from opentelemetry.sdk.trace import TracerProvider
+    from opentelemetry.sdk.trace.export import BatchSpanProcessor
+
+    provider = TracerProvider(resource=Resource.create({"service.name": os.environ.get("OTEL_SERVICE_NAME", service)}))
+    provider.add_span_processor(BatchSpanProcessor(OTLPSpanExporter()))
+    _tracers.append(provider.get_tracer("planyard"))
+
+
+@contextmanager
+def span(name: str, parent: str | None, **attributes: str | int) -> Iterator[str | None]:
+    """`parent` is a W3C `traceparent`. Gives that of the new span; with traces off, the parent's."""
+    if not _tracers:
+        yield parent
+        return
+    from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
+
+    propagator, carrier = TraceContextTextMapPropagator(), {"traceparent": parent} if parent else {}
+    named = {f"planyard.{key}": value for key, value in attributes.items()}
+    with _tracers[0].start_as_current_span(name, propagator.extract(carrier), attributes=named):
+        propagator.inject(carrier)
+        yield carrier.get("traceparent")
