@@ -14,6 +14,7 @@ def apply(job: Job, request: ApplyRequested) -> PlanApplied:
     """Change every source or none, for the plan at the head of the line and those that can land with it."""
     if job.resumed:
         return _resume(job)
+    job.sandboxes.remove_trial()  # a killed worker's, as this attempt may end before any gate
     job.sandboxes.check_unclaimed(job.journal)
     with Boarding(job) as boarding:
         gates = Gates(job, boarding)

@@ -181,8 +181,9 @@ class Batch:
         return any(stack.has_moved() for stack in self._stacks.values())
 
     def _changes_anything(self) -> bool:
+        # A stack that takes groups has merged them, so it also knows of work that is in no file, as in git's index.
         return any(
             self._stacks[own.name].changes_anything(len(self._offers))
             for own in self._manager.applicable
-            if any(offer.counterpart(own) in offer.changed for offer in self._offers)
+            if own.lands_in_groups or own in self._leader.changed
         )

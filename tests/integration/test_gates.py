@@ -86,6 +86,14 @@ def test_a_worktree_of_the_repository_does_not_skip_its_gate(yard, repo, tmp_pat
     assert yard.do(plan, "apply")["error"]["code"] == "gate_failed"
 
 
+def test_work_that_is_only_in_gits_index_does_not_skip_the_gate(yard, repo):
+    gated(yard, repo, "! git ls-files | grep build", setup="mkdir -p build; touch build/out")
+    [plan] = opened(yard, repo, {})
+    git(sandbox(plan, "code"), "add", "--force", "build/out")
+
+    assert endings(yard, [yard.ask(plan, "apply")]) == ["gate_failed"]
+
+
 def test_a_gate_past_its_limit_is_ended_with_all_that_it_started(yard, repo, tmp_path):
     gate = f"test ! -e slow || {{ setsid sleep 600 & echo $! > {tmp_path}/daemon; sleep 600; }}"
     gated(yard, repo, gate, gate_timeout="1s")
@@ -140,6 +148,19 @@ def test_the_gate_of_a_killed_worker_is_ended_and_run_again(yard, repo, turnstil
     assert is_gone(first_run)
     turnstile.open()
     assert endings(yard, [asked]) == [None]
+
+
+def test_the_gate_of_a_killed_worker_is_ended_even_if_none_runs_again(yard, repo, turnstile):
+    gated(yard, repo, turnstile.command)
+    [plan] = opened(yard, repo, {"app.py": "mine\n"})
+    turnstile.shut()
+    asked = yard.ask(plan, "apply")
+    gate = turnstile.reached()
+    commit(repo, {"app.py": "theirs\n"})
+    psutil.Process(gate).parent().kill()
+
+    assert endings(yard, [asked]) == ["conflict"]
+    assert is_gone(gate)
 
 
 def test_the_gate_runs_once_for_a_batch_and_halving_finds_the_bad_plan(yard, repo, turnstile):
