@@ -2,7 +2,7 @@
 
 import pytest
 
-from planyard.errors import PlanyardError, Unsupported
+from planyard.errors import NotAsReviewed, PlanyardError, Unsupported
 from tests.support.repos import commit, git, make_repo
 from tests.support.trees import Folder, texts, write
 
@@ -80,6 +80,18 @@ def test_commits_dropped_from_the_branch_do_not_come_back(repo, opened):
     plan.apply()
     assert subjects(repo) == ["Do the work", "First"]
     assert texts(repo) == {"a": "mine\n", "b": "2\n", ".gitignore": "*.log\n"}
+
+
+def test_staging_after_a_review_counts_only_if_it_changes_what_lands(repo, plan):
+    write(plan.path, {"a": "mine\n", "secret.log": "ignored\n"})
+    reviewed = plan.checkpoint()
+    git(plan.path, "add", "--force", "a", "secret.log")
+    with pytest.raises(NotAsReviewed):
+        plan.apply(reviewed)
+
+    git(plan.path, "rm", "--cached", "secret.log")
+    plan.apply(reviewed)
+    assert ((repo / "a").read_text(), (repo / "secret.log").exists()) == ("mine\n", False)
 
 
 def test_a_deleted_target_branch_is_named(repo, plan):

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
-from planyard.errors import Conflict, PlanyardError
+from planyard.errors import Conflict
 from planyard.events.values import Side
 from planyard.sandbox import disk
 from planyard.sandbox.files.base import Trees
@@ -45,13 +45,7 @@ class Refresh:
     def __init__(self, sandbox: "GitSandbox", attempt: Path, present: str, *, reset: bool) -> None:
         self._sandbox, self._attempt, self._present, self._reset = sandbox, attempt, present, reset
         self._worktree, self._harvest, self._origin = sandbox.worktree, sandbox.harvest, sandbox.base.origin
-        tip = self._worktree.repository.tip(sandbox.target.ref)
-        if tip is None:
-            raise PlanyardError(
-                f"the branch {sandbox.link.branch!r} no longer exists",
-                hint=f"make it again (git branch {sandbox.link.branch} {self._origin[:12]}), and refresh again",
-            )
-        self._tip = tip
+        self._tip = tip = sandbox.tip()
         self._scratch = sandbox.scratch()
         self._pushes = Pushes(sandbox.records)
         git = self._harvest.git(self._scratch)

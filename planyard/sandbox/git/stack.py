@@ -5,7 +5,6 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, cast
 
-from planyard.errors import PlanyardError
 from planyard.events.values import Applied, LeftOut, SandboxRef
 from planyard.sandbox import disk
 from planyard.sandbox.files.tree import kind_of_change
@@ -43,13 +42,7 @@ class GitStack:
 
     def __init__(self, first: "GitSandbox") -> None:
         self._first, self._target = first, first.target
-        tip = self._target.repository.tip(self._target.ref)
-        if tip is None:
-            raise PlanyardError(
-                f"the branch {first.link.branch!r} no longer exists",
-                hint=f"make it again (git branch {first.link.branch} {first.link.origin[:12]}), and apply again",
-            )
-        self.footing = tip
+        self.footing = tip = first.tip()
         self._objects = first.records / "stack"
         disk.remove(self._objects)
         self._stores = [self._target.repository.objects]

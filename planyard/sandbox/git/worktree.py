@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
-from planyard.errors import Conflict, Unsupported
+from planyard.errors import Conflict, PlanyardError, Unsupported
 from planyard.events.values import Applied, Diff, LeftOut, Pushed, SandboxRef, Side
 from planyard.sandbox import disk
 from planyard.sandbox.files import patches
@@ -152,7 +152,17 @@ class GitSandbox(FileSandbox):
         return bool(has_files) or {state.head, state.branch} != {work.origin}
 
     def froze_as(self, name: str) -> bool:
-        return super().froze_as(name) and self.state(FROZEN).head == self.state(name).head
+        then = self.state(name)
+        if not super().froze_as(name) or self.state(FROZEN).head != then.head:
+            return False
+        # The index says which ignored files land. Its bytes cannot be compared, as `git status` rewrites them.
+        git = self.harvest.git(scratch := self.scratch())
+        if index := then.files.get(b"index", self._git_files.start.get(b"index")):
+            (scratch / "index").write_bytes(b"".join(self.store.chunks(index.data)))
+        try:
+            return self.harvest.work(git, self.saved(name))[0] == self.frozen.work.tree
+        except (Unsupported, Conflict):
+            return False
 
     def stack(self) -> Stack:
         return GitStack(self)
@@ -239,6 +249,15 @@ class GitSandbox(FileSandbox):
     def target(self) -> Target:
         ref = f"refs/heads/{self.link.branch}"
         return Target(self.worktree.repository, ref, self.source, self.path, self.store, self.site.plan, self.name)
+
+    def tip(self) -> str:
+        """Of the branch that the plan lands on."""
+        if tip := self.worktree.repository.tip(self.target.ref):
+            return tip
+        raise PlanyardError(
+            f"the branch {self.link.branch!r} no longer exists",
+            hint=f"make it again (git branch {self.link.branch} {self.base.origin[:12]}), and try again",
+        )
 
     def state(self, name: str) -> GitState:
         return disk.load(self.records / f"{name}.git", GitState)
