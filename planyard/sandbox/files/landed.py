@@ -57,8 +57,6 @@ class LandedFiles:
         }
         if self._force(self._after | later, folders_above(self._changes)):
             self.sandbox.files.mark_origin(self.sandbox.shelf)
-            # The origin is no longer the source as it was copied, which a refresh would take these to prove.
-            (self.sandbox.records / "source.stamps").unlink(missing_ok=True)
         return warnings
 
     def take_back(self) -> None:

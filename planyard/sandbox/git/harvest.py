@@ -57,6 +57,9 @@ class Harvest:
         """Keep the tree that `include` and `setup` left."""
         disk.write(self.records / _START_TREE, self._stage(self.git(self.records / "start"), {}).tree.encode())
 
+    def forget_start(self) -> None:
+        (self.records / _START_TREE).unlink(missing_ok=True)
+
     def keep(self, git: Git, start: str, origin: str) -> None:
         """Keep what a later start's tree has beyond its origin."""
         packs = self._start_objects / "pack"
