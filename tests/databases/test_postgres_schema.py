@@ -166,6 +166,14 @@ def test_what_a_merge_cannot_carry_is_refused_by_name(scene):
         "set back the sequence t_id_seq": ("SELECT setval('t_id_seq', 1)", "SELECT setval('t_id_seq', 3)"),
         "p1, in a family of partitioned": ("CREATE TABLE p1 PARTITION OF p DEFAULT", "DROP TABLE p1"),
         "setting work_mem": (f"ALTER DATABASE {database} SET work_mem = 99", f"ALTER DATABASE {database} RESET ALL"),
+        "comment on the database": (
+            f"COMMENT ON DATABASE {database} IS 'ours'",
+            f"COMMENT ON DATABASE {database} IS NULL",
+        ),
+        "grant of CONNECT on the database to PUBLIC": (
+            f"GRANT CONNECT ON DATABASE {database} TO PUBLIC",
+            f"REVOKE CONNECT ON DATABASE {database} FROM PUBLIC",
+        ),
         "trigger ever a second time": ("INSERT INTO eager VALUES (1)", "DELETE FROM eager"),
     }
     for named, (do, undo) in cases.items():

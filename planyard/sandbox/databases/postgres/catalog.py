@@ -25,6 +25,8 @@ class Facts(msgspec.Struct):
     views: dict[str, str]
     settings: dict[str, str]
     user: str
+    # The comment and grants on the database itself, each by a name for a refusal.
+    on_database: dict[str, str] = {}
 
 
 def facts(connection: Connection) -> Facts:
@@ -33,7 +35,20 @@ def facts(connection: Connection) -> Facts:
     )
     digest = "SELECT concat(count(*), ' ', sum(hashtextextended(ROW(v.*)::text, 0)::numeric)) FROM {} v"
     digests = {label: ask(connection, digest.format(name))[0][0] for label, name in views}
-    return Facts(shapes(connection), digests, settings(connection), ask(connection, "SELECT current_user")[0][0])
+    [(user,)] = ask(connection, "SELECT current_user")
+    return Facts(shapes(connection), digests, settings(connection), user, _on_database(connection))
+
+
+def _on_database(connection: Connection) -> dict[str, str]:
+    """But for what every copy has: its owner's rights, and the note of its sequences' ranges."""
+    query = """
+        SELECT 'the comment on the database', note FROM pg_database, shobj_description(oid, 'pg_database') note
+        WHERE datname = current_database() AND NOT starts_with(note, '{"planyard"')
+        UNION ALL
+        SELECT 'the grant of ' || privilege_type || ' on the database to '
+            || CASE grantee WHEN 0 THEN 'PUBLIC' ELSE grantee::regrole::text END, is_grantable::text
+        FROM pg_database, aclexplode(datacl) WHERE datname = current_database() AND grantee <> datdba"""
+    return dict(ask(connection, query))
 
 
 def settings(connection: Connection) -> dict[str, str]:

@@ -134,6 +134,9 @@ def _check_beyond_the_schema(old: Snapshot, new: Snapshot, found: Changeset) -> 
     for setting in old.facts.settings | new.facts.settings:
         if old.facts.settings.get(setting) != new.facts.settings.get(setting):
             raise findings.unsupported(f"the plan changed the database's setting {setting}")
+    # Not those that have gone, since a rollback makes the database anew without them.
+    if added := new.facts.on_database.items() - old.facts.on_database.items():
+        raise findings.unsupported(f"the plan made or changed {min(added)[0]}")
 
 
 def _check_sequences(origin: Archive, found: Changeset) -> None:
