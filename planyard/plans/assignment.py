@@ -212,7 +212,7 @@ def due_plans(connection: Connection) -> dict[str, list[str]]:
     )
     found: dict[str, list[str]] = {}
     wanted = _pending, requests.c.due_at <= now(), ~line.HELD_BACK, ~records.IS_UNREACHABLE
-    for host, plan in dict.fromkeys(connection.execute(due.where(*wanted)).tuples()):
+    for host, plan in dict.fromkeys(connection.execute(due.where(*wanted))):
         found.setdefault(host, []).append(plan)
     return found
 

@@ -44,9 +44,7 @@ class Host(Report):
 
 def every(connection: Connection) -> list[Host]:
     load = dict(
-        connection.execute(select(plans.c.host, func.count()).where(IS_UNFINISHED).group_by(plans.c.host))
-        .tuples()
-        .all()
+        connection.execute(select(plans.c.host, func.count()).where(IS_UNFINISHED).group_by(plans.c.host)).all()
     )
     rows = connection.execute(select(hosts).order_by(hosts.c.name)).mappings()
     return [Host.model_validate({**row, "plans": load.get(row["name"], 0)}) for row in rows]

@@ -118,13 +118,13 @@ def _check_apart(one: Resource, other: Resource) -> None:
         raise BadConfig(f"{one.name!r} and {other.name!r} both have env = {one.env!r}", hint="give each its own")
     if sources.identity(one.source) == sources.identity(other.source):
         raise BadSource(f"{one.name!r} and {other.name!r} overlap: they are one source", hint="name it once")
-    if "transaction_rollback" not in {one.strategy, other.strategy}:
-        first, second = Path(one.source), Path(other.source)
-        if first.is_relative_to(second) or second.is_relative_to(first):
-            raise BadSource(
-                f"{one.name!r} ({first}) and {other.name!r} ({second}) overlap",
-                hint="name only the outer one, which holds the other",
-            )
+    first, second = sources.path_of(one.source), sources.path_of(other.source)
+    are_folders = "transaction_rollback" not in {one.strategy, other.strategy}
+    if are_folders and first and second and (first.is_relative_to(second) or second.is_relative_to(first)):
+        raise BadSource(
+            f"{one.name!r} ({first}) and {other.name!r} ({second}) overlap",
+            hint="name only the outer one, which holds the other",
+        )
 
 
 def _databases_in(folder: Resource, resources: list[Resource]) -> dict[str, str]:

@@ -31,12 +31,10 @@ def of(yard: Yard) -> Status:
     unfinished = select(plans.c.state, func.count()).where(plans.c.state.in_(states.UNFINISHED))
     pending = select(plans.c.host, func.count()).join(requests, requests.c.subject == plans.c.id)
     with yard.database.reading() as connection:
-        queues = dict(
-            connection.execute(pending.where(requests.c.outcome.is_(None)).group_by(plans.c.host)).tuples().all()
-        )
+        queues = dict(connection.execute(pending.where(requests.c.outcome.is_(None)).group_by(plans.c.host)).all())
         return Status(
             hosts=[HostStatus(**dict(host), queue=queues.get(host.name, 0)) for host in hosts.every(connection)],
-            plans=dict(connection.execute(unfinished.group_by(plans.c.state)).tuples().all()),
+            plans=dict(connection.execute(unfinished.group_by(plans.c.state)).all()),
             queue=sum(queues.values()),
             in_line=connection.execute(select(func.count(line.c.plan_id.distinct()))).scalar_one(),
         )

@@ -54,6 +54,4 @@ class Yard:
         if not (wanted and self.fleet):
             return dict.fromkeys(wanted, "")
         with self.database.reading() as connection:
-            return dict(
-                connection.execute(select(plans.c.id, plans.c.host).where(plans.c.id.in_(wanted))).tuples().all()
-            )
+            return dict(connection.execute(select(plans.c.id, plans.c.host).where(plans.c.id.in_(wanted))).all())

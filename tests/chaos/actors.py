@@ -3,12 +3,16 @@
 import json
 import random
 import sqlite3
+import time
 from contextlib import closing, suppress
 from pathlib import Path
 
+import psycopg
 from redis import RedisError
 
+from planyard import urls
 from planyard.client.transport import Refused
+from planyard.errors import PlanyardError
 from planyard.events.streams import REQUESTS
 from tests.support.repos import git, make_repo
 from tests.support.trees import write
@@ -18,12 +22,21 @@ _TYPES = {"apply": "PLAN_APPLY_REQUESTED", "cancel": "PLAN_CANCELLED"}
 
 
 def sql(path, statement, *values):
+    """On PostgreSQL it is tried until the server is back, so it must be safe to run twice."""
+    while urls.is_postgres(str(path)):
+        with suppress(psycopg.OperationalError), psycopg.connect(path, autocommit=True) as connection:
+            cursor = connection.execute(statement.replace("?", "%s"), values)
+            return cursor.fetchall() if cursor.description else []
+        time.sleep(0.2)
     with closing(sqlite3.connect(path, timeout=60, isolation_level=None)) as connection:
         return connection.execute(statement, values).fetchall()
 
 
 class Sources:
     """Each has a log that plans append to, so that they conflict, and a lost update would show."""
+
+    # The codes with which a request may fail through no fault of its plan.
+    excuses = frozenset()
 
     def __init__(self, root, *, is_gated):
         self.is_gated = is_gated
@@ -36,6 +49,21 @@ class Sources:
         sql(self.paths["db"], "CREATE TABLE marks (name text PRIMARY KEY, content text)")
         sql(self.paths["db"], "INSERT INTO marks VALUES ('log', '')")
 
+    def wanted(self, names):
+        """The fields of a request to open a plan on these."""
+        resources = [{"name": name, "source": str(self.paths[name])} for name in names]
+        return {"resources": resources, "strategies": {"layer": "overlay"} if "layer" in names else {}}
+
+    def write_from_outside(self, resource, name, content):
+        put(resource, self.paths[resource], name, content)
+        if resource == "code":
+            # It fails while an apply holds the index; the file then stays uncommitted until a later try.
+            git(self.paths["code"], "add", "outside-*", check=False)
+            git(self.paths["code"], "commit", "-qm", "Outside", check=False)
+
+    def markers(self):
+        return sql(self.paths["db"], "SELECT name FROM sqlite_master WHERE type = 'view'")
+
     def riders(self):
         """How many plans' commits came without a move of the branch of their own."""
         moved_to = set(git(self.paths["code"], "reflog", "--format=%H", "main").split())
@@ -44,7 +72,12 @@ class Sources:
 
 def put(resource, place, name, content):
     if resource == "db":
-        sql(place, "INSERT OR REPLACE INTO marks VALUES (?, ?)", name, content)
+        sql(
+            place,
+            "INSERT INTO marks VALUES (?, ?) ON CONFLICT (name) DO UPDATE SET content = excluded.content",
+            name,
+            content,
+        )
     else:
         write(place, {name: content})
 
@@ -61,7 +94,7 @@ class Agent:
     def __init__(self, yard, sources, seed, number):
         self.yard, self.sources, self.random = yard, sources, random.Random(f"{seed}/{number}")
         self.id = f"plan-{number}"
-        self.resources = self.random.sample([*FILE_RESOURCES, "db"], self.random.randint(2, 4))
+        self.resources = self.random.sample(list(sources.paths), self.random.randint(2, len(sources.paths)))
         if number // 12 % 3 == 1:  # several in a row on the branch alone, so that they land in batches
             self.resources = ["code"]
         self.is_bad = sources.is_gated and "code" in self.resources and self.random.random() < 0.1
@@ -70,9 +103,17 @@ class Agent:
         self._requests = 0
 
     def live(self):
-        resources = [{"name": name, "source": str(self.sources.paths[name])} for name in self.resources]
-        strategies = {"layer": "overlay"} if "layer" in self.resources else {}
-        opened = self._ask("", id=self.id, resources=resources, strategies=strategies)
+        try:
+            self._work()
+        except Refused as refusal:
+            if refusal.error.code not in self.sources.excuses:
+                raise
+            time.sleep(1)
+            with suppress(Refused):  # it may never have been opened, or have ended
+                self.yard.wait(self._ask("cancel", self.reverted_by))
+
+    def _work(self):
+        opened = self._ask("", id=self.id, **self.sources.wanted(self.resources))
         if self.random.random() < 0.05:
             self.yard.wait(self._ask("cancel"))
             return
@@ -106,6 +147,8 @@ class Agent:
 
     def _refresh(self, places):
         if error := self.yard.wait(self._ask("refresh"))["error"]:
+            if not error["conflicts"]:
+                raise Refused(PlanyardError.from_json(error))
             assert [each["resource"] for each in error["conflicts"]] == [self.logs_in], error
             if self.logs_in != "db":  # both sides' lines stay
                 lines = Path(places[self.logs_in], "log").read_text().splitlines(keepends=True)
@@ -122,7 +165,8 @@ class Agent:
             error = self.yard.wait(applying)["error"]
             if error is None:
                 return True
-            assert error["code"] in {"conflict", "cancelled", "source_moved", self.is_bad and "gate_failed"}, error
+            expected = {"conflict", "cancelled", "source_moved", self.is_bad and "gate_failed", *self.sources.excuses}
+            assert error["code"] in expected, error
         try:
             self.yard.wait(self._ask("cancel", plan))
         except Refused as refusal:
@@ -133,7 +177,8 @@ class Agent:
 
     def _done(self, receipt):
         receipt = self.yard.wait(receipt)
-        assert receipt["error"] is None, receipt["error"]
+        if receipt["error"]:
+            raise Refused(PlanyardError.from_json(receipt["error"]))
         return receipt
 
     def _ask(self, verb, plan=None, **data):
@@ -156,18 +201,14 @@ class Agent:
 class Outsider:
     """Writes straight to the newest sources, and notes each write that it was told had succeeded."""
 
-    def __init__(self, eras):
-        self.eras = eras
+    def __init__(self, eras, pause=0.5):
+        self.eras, self.pause = eras, pause
 
     def work(self, stop):
         count = 0
-        while not stop.wait(0.5):
+        while not stop.wait(self.pause):
             count += 1
             sources = self.eras[-1]
             resource, name = list(sources.paths)[count % len(sources.paths)], f"outside-{count % 40}"
-            put(resource, sources.paths[resource], name, str(count))
+            sources.write_from_outside(resource, name, str(count))
             sources.from_outside[resource][name] = str(count)
-            if resource == "code":
-                # It fails while an apply holds the index; the file then stays uncommitted until a later try.
-                git(sources.paths["code"], "add", "outside-*", check=False)
-                git(sources.paths["code"], "commit", "-qm", "Outside", check=False)

@@ -3,7 +3,7 @@
 from collections import Counter
 from pathlib import Path
 
-from tests.chaos.actors import contents, sql
+from tests.chaos.actors import contents
 from tests.support.repos import git
 
 _NO_OUTCOME = {"PLAN_STUCK", "PLAN_CLEANUP_FAILED"}
@@ -47,10 +47,7 @@ def in_the_sources(events, agents, sources):
     commits = [plan for agent in ever for plan in (agent.id, agent.reverted_by) if "code" in agent.resources]
     files = [agent.id for agent in landed if "code" in agent.resources]
     yield from _in_git(sources.paths["code"], [plan for plan in commits if plan in applied], files)
-    yield from (
-        f"db: {name} is left"
-        for (name,) in sql(sources.paths["db"], "SELECT name FROM sqlite_master WHERE type = 'view'")
-    )
+    yield from (f"db: {name} is left" for (name,) in sources.markers())
 
 
 def _in_git(repo, applied, landed):

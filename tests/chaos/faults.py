@@ -63,9 +63,12 @@ class Saboteur:
         children = psutil.Process(self.yard.worker.child.pid).children()
         return [child for child in children if child.status() != psutil.STATUS_ZOMBIE]
 
-    def _supervise_until(self, look):
+    def supervise(self):
         """Celery exits if a child is killed while its pool starts. In a real yard the supervisor starts it again."""
-        return eventually(lambda: self.yard.worker.start() or look())
+        self.yard.worker.start()
+
+    def _supervise_until(self, look):
+        return eventually(lambda: self.supervise() or look())
 
     def _time_resumption(self):
         began, before = time.monotonic(), self._pending()

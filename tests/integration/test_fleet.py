@@ -221,6 +221,6 @@ def test_redis_over_tls_is_used_only_with_a_certificate_that_is_trusted(fleet, t
             (trusting := Broker(f"{url}?ssl_ca_certs={certificate}", by_host=True)).wake("p", "a")
             assert trusting.backlog("a") == 1
             with pytest.raises(AWAY, match="certificate verify failed"):
-                Broker(url, by_host=True).wake("p", "a")
+                Broker(f"{url}0", by_host=True).wake("p", "a")  # another database, as kombu shares connections
         finally:
             server.kill()

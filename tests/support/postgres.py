@@ -50,7 +50,8 @@ def sql(url, script):
 class Postgres:
     """Its files are in memory where there is room, unless `on_disk`."""
 
-    def __init__(self, *, on_disk=False):
+    def __init__(self, *, on_disk=False, address="127.0.0.1"):
+        self._address = address
         is_roomy = _MEMORY.is_dir() and shutil.disk_usage(_MEMORY).free > 2 << 30
         self._parent = _MEMORY if is_roomy and not on_disk else "/tmp"  # noqa: S108
         self._tools = find_tools()
@@ -65,7 +66,7 @@ class Postgres:
         with socket.socket() as probe:
             probe.bind(("127.0.0.1", 0))
             self.port = probe.getsockname()[1]
-        self.admin_url = f"postgresql://admin:{PASSWORD}@127.0.0.1:{self.port}/postgres"
+        self.admin_url = f"postgresql://admin:{PASSWORD}@{self._address}:{self.port}/postgres"
         try:
             self._set_up()
         except BaseException:
@@ -78,7 +79,7 @@ class Postgres:
         shutil.rmtree(self.folder)
 
     def start(self):
-        options = f"-p {self.port} -h 127.0.0.1 -k {self.folder}"
+        options = f"-p {self.port} -h {self._address} -k {self.folder}"
         self._run("pg_ctl", "start", "--wait", "--pgdata=data", "--log=log", "-o", options)
 
     def stop(self, mode="fast"):
@@ -89,7 +90,7 @@ class Postgres:
         """The URL of a new, empty database, for its owner."""
         name = f"app_{next(self._numbers)}"
         sql(self.admin_url, f"CREATE DATABASE {name} OWNER {OWNER}")
-        return f"postgresql://{OWNER}:{PASSWORD}@127.0.0.1:{self.port}/{name}"
+        return f"postgresql://{OWNER}:{PASSWORD}@{self._address}:{self.port}/{name}"
 
     def drop(self, url):
         sql(self.admin_url, f'DROP DATABASE IF EXISTS "{urls.database(url)}" WITH (FORCE)')
@@ -109,6 +110,8 @@ class Postgres:
             *("--pgdata=data", "--username=admin", "--pwfile=password", "--auth=scram-sha-256"),
             *("--encoding=UTF8", "--no-locale", "--no-sync"),
         )
+        with (self.folder / "data" / "pg_hba.conf").open("a") as access:
+            access.write("host all all samenet scram-sha-256\n")
         self.start()
         sql(
             self.admin_url,

@@ -26,9 +26,9 @@ RIGGED_WORKER = "tests.support.rigged_worker"
 PATIENCE = 60
 
 
-def eventually(look, explain=lambda: "it never happened"):
+def eventually(look, explain=lambda: "it never happened", patience=PATIENCE):
     """What `look` returns, once that is true."""
-    deadline = time.monotonic() + PATIENCE
+    deadline = time.monotonic() + patience
     while not (found := look()):
         assert time.monotonic() < deadline, explain()
         time.sleep(0.02)
@@ -95,6 +95,8 @@ def _signal_group(leader, name):
 
 class RunningYard:
     """Redis, the service and a worker. Requests go through the HTTP socket, and a refusal raises `Refused`."""
+
+    patience = PATIENCE
 
     def __init__(self, path, worker="planyard.workers", env=None):
         self.home = Home(Path(path).resolve())
@@ -178,7 +180,7 @@ class RunningYard:
             found = self.get(f"/v1/requests/{receipt['request']}", wait=5, until=until)
             return found[until] and found
 
-        return eventually(look)
+        return eventually(look, patience=self.patience)
 
     def do(self, plan, verb, **data):
         return self.wait(self.ask(plan, verb, **data))

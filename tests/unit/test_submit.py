@@ -57,7 +57,7 @@ def test_a_request_is_stored_once_and_is_due_though_redis_is_away(yard):
     assert (first, first.done, first.plan.state) == (second, False, "opening")
     assert logged(yard) == ["PLAN_OPEN_REQUESTED"]
     with yard.database.reading() as connection:
-        assert assignment.due_plans(connection) == ["p"]
+        assert list(assignment.due_plans(connection).values()) == [["p"]]
 
 
 def test_a_rejected_request_stays_rejected_when_it_is_sent_again(yard):

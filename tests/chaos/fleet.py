@@ -1,0 +1,217 @@
+"""The chaos run on a fleet: `python -m tests.chaos.fleet`, as root. Prints its figures, and exits 1 on any violation."""
+
+import argparse
+import json
+import math
+import random
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from collections import Counter
+from contextlib import ExitStack, suppress
+from pathlib import Path
+
+import httpx
+import psutil
+
+import tests.conftest  # noqa: F401 - keeps the machine's settings out
+from planyard.home import Home
+from planyard.sandbox import disk
+from planyard.workers.lost import SILENT_SECONDS
+from tests.chaos.actors import Sources, put, sql
+from tests.chaos.network import HUB_ADDRESS, Network
+from tests.chaos.run import Run
+from tests.support.fleets import RunningFleet
+from tests.support.postgres import Postgres
+from tests.support.repos import git, make_repo
+from tests.support.yards import Process, eventually
+
+HOSTS = ("a", "b", "c")
+
+
+class SharedSources(Sources):
+    """A git remote, seen through the outsider's clone, and a PostgreSQL database."""
+
+    excuses = frozenset({"unavailable", "failed", "resource_blocked"})
+    is_gated = True
+
+    def __init__(self, root, database):
+        self.paths = {"code": root / "clone", "db": database}
+        self.from_outside = {name: {} for name in self.paths}
+        self.remote = root / "remotes" / "code.git"
+        make_repo(self.paths["code"], {"log": ""})
+        git(root, "clone", "-q", "--bare", "clone", self.remote)
+        git(self.remote, "config", "core.logAllRefUpdates", "true")
+        sql(database, "CREATE TABLE marks (name text PRIMARY KEY, content text)")
+        put("db", database, "log", "")
+
+    def wanted(self, names):
+        return {"resources": names}
+
+    def write_from_outside(self, resource, name, content):
+        if resource == "db":
+            put(resource, self.paths[resource], name, content)
+        while resource == "code" and git(self.remote, "show", f"main:{name}", check=False) != content:
+            self.pull()
+            super().write_from_outside(resource, name, content)
+            git(self.paths["code"], "push", "-q", self.remote, "main", check=False)
+
+    def pull(self):
+        git(self.paths["code"], "fetch", "-q", self.remote, "main")
+        git(self.paths["code"], "reset", "-q", "--hard", "FETCH_HEAD")
+
+    def markers(self):
+        copies = "SELECT datname FROM pg_database WHERE starts_with(datname, 'planyard')"
+        return sql(
+            self.paths["db"], f"SELECT nspname FROM pg_namespace WHERE starts_with(nspname, 'planyard') UNION {copies}"
+        )
+
+
+class FleetSaboteur:
+    resumptions = ()
+
+    def __init__(self, fleet, network, postgres, seed):
+        self.fleet, self.network, self.postgres, self.random = fleet, network, postgres, random.Random(seed)
+        self.done = Counter()
+
+    def strike(self):
+        faults = (
+            self.cut_off_a_host,
+            self.restart_postgresql,
+            self.kill_host,
+            self.kill_worker,
+            self.kill_server,
+            self.empty_redis,
+        )
+        # Each in turn at first, so that a short run has them all.
+        fault = faults[self.done.total()] if self.done.total() < len(faults) else self.random.choice(faults)
+        time.sleep(self.random.uniform(2, 5))
+        fault()
+        self.done[fault.__name__] += 1
+
+    def supervise(self):
+        """Each host restarts its own Celery."""
+
+    def cut_off_a_host(self):
+        """One that holds a journal, if that comes soon; past its locks' life, and until it is taken for lost."""
+        holding, deadline = "SELECT host FROM plans JOIN journals ON plan_id = id", time.monotonic() + 5
+        while not (found := sql(self.fleet.database_url, holding)) and time.monotonic() < deadline:
+            time.sleep(0.02)
+        self.network.cut_off(name := found[0][0] if found else self.random.choice(HOSTS))
+        time.sleep(SILENT_SECONDS + self.random.uniform(3, 10))
+        self.network.let_back(name)
+
+    def restart_postgresql(self):
+        self.postgres.stop(self.random.choice(["fast", "immediate"]))
+        self.postgres.start()
+
+    def kill_host(self):
+        (host := self.fleet.hosts[self.random.choice(HOSTS)]).kill()
+        host.start()
+
+    def kill_worker(self):
+        family = psutil.Process(self.fleet.hosts[self.random.choice(HOSTS)].child.pid).children(recursive=True)
+        with suppress(psutil.NoSuchProcess):
+            if workers := [each for each in family if "planyard.workers" in each.cmdline()]:
+                self.random.choice(workers).kill()
+
+    def kill_server(self):
+        self.fleet.service.kill()
+        self.fleet.service.start()
+
+    def empty_redis(self):
+        self.fleet.broker.kill()
+        self.fleet.broker.start()
+
+
+class Subscriber(threading.Thread):
+    """Follows the events by SSE, as a browser would."""
+
+    def __init__(self, fleet):
+        super().__init__(daemon=True)
+        self.fleet, self.events, self.connections = fleet, [], 0
+
+    def run(self):
+        last = "0"
+        while True:
+            headers = {"Authorization": f"Bearer {self.fleet.token}", "Last-Event-ID": last}
+            with (
+                suppress(httpx.HTTPError),
+                httpx.stream(
+                    "GET", f"{self.fleet.url}/v1/events/stream", headers=headers, timeout=60, trust_env=False
+                ) as stream,
+            ):
+                self.connections += stream.is_success
+                for line in stream.iter_lines():
+                    if line.startswith("data: "):
+                        self.events.append(json.loads(line.removeprefix("data: ")))
+                        last = self.events[-1]["sequence"]
+            time.sleep(0.2)
+
+
+class FleetRun(Run):
+    era_length = math.inf
+
+    def _begin_era(self):
+        self.eras.append(self.options.sources)
+
+
+def run(options, network):
+    root, began = Path(tempfile.mkdtemp(prefix="chaos-")).resolve(), time.monotonic()
+    sys.stderr.write(f"Working in {root}, which is kept if there is a violation.\n")
+    with ExitStack() as stack:
+        postgres = stack.enter_context(Postgres(address=HUB_ADDRESS))
+        sources = options.sources = SharedSources(root, postgres.database())
+        fleet = RunningFleet(root, postgres.database(), HOSTS, address=HUB_ADDRESS)
+        fleet.patience = 240
+        serving = ["--export-all", "--enable=receive-pack", f"--listen={HUB_ADDRESS}", f"--base-path={root}/remotes"]
+        (daemon := Process("git", ["git", "daemon", *serving], fleet.plain, fleet.home.logs / "git.log")).start()
+        stack.callback(daemon.kill)
+        code = f'[resources.code]\nsource = "git://{HUB_ADDRESS}/code.git"\ngate = "test ! -e bad"\n'
+        fleet.configure(f'{code}[resources.db]\nsource = "{sources.paths["db"]}"\n')
+        for name, host in fleet.hosts.items():
+            host.argv = [*network.inside(name), *host.argv]
+        stack.enter_context(fleet)
+        (subscriber := Subscriber(fleet)).start()
+        chaos = FleetRun(fleet, root, options, FleetSaboteur(fleet, network, postgres, options.seed))
+        chaos.outsider.pause = 5
+        chaos.storm()
+        eventually(lambda: fleet.live_hosts() == set(HOSTS) and not fleet.get("/v1/status")["queue"], patience=240)
+        sources.pull()
+        kinds = chaos.check(*(Home(root / name) for name in HOSTS))
+        events = fleet.events()
+        with suppress(AssertionError):
+            eventually(lambda: len(subscriber.events) >= len(events))
+        chaos.violations += ["the subscriber's events are not the log's"] * (subscriber.events != events)
+        chaos.violations += git(sources.remote, "for-each-ref", "--format=%(refname) is left").splitlines()[1:]
+        hosts = Counter(plan["host"] for plan in fleet.get("/v1/plans", state="applied", limit=1000)["plans"])
+    errors = Counter(event["data"]["error"]["code"] for event in events if event["data"].get("error"))
+    figures = {"seed": options.seed, "seconds": round(time.monotonic() - began), "plans": len(chaos.agents)}
+    figures |= {"faults": chaos.saboteur.done, "events": kinds, "errors": errors, "applied_on": hosts}
+    figures |= {"subscriber_connections": subscriber.connections, "violations": len(chaos.violations)}
+    sys.stderr.writelines(f"{violation}\n" for violation in chaos.violations[:50])
+    print(json.dumps(figures, indent=1))  # noqa: T201
+    if not chaos.violations:
+        disk.remove(root)
+    return int(bool(chaos.violations))
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--plans", type=int, default=200)
+    parser.add_argument("--faults", type=int, default=24)
+    parser.add_argument("--in-network", help=argparse.SUPPRESS)
+    options = parser.parse_args()
+    if options.in_network:
+        return run(options, Network(HOSTS, options.in_network))
+    with Network(HOSTS) as network:
+        network.make()
+        again = [sys.executable, "-m", "tests.chaos.fleet", *sys.argv[1:], f"--in-network={network.prefix}"]
+        return subprocess.run([*network.inside("hub"), *again], check=False).returncode
+
+
+if __name__ == "__main__":
+    sys.exit(main())
