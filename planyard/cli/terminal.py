@@ -13,6 +13,8 @@ import click
 # Control characters, the marks that reorder or break a line, and the stand-ins for bytes that are not UTF-8.
 _UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 _UNBOUNDED = 100_000
+# rich takes a millisecond to lay out a row.
+_MOST_FOLDED = 50
 
 Cell = str | tuple[str, str]
 
@@ -37,7 +39,13 @@ def emit(value: Mapping[str, object]) -> None:
 
 
 def table(headings: Sequence[str], rows: Iterable[Sequence[Cell]]) -> None:
-    """A cell is its text, or its text and a colour. In a pipe a row is one line, however long."""
+    """A cell is its text, or its text and a colour. In a pipe or a long table, a row is one plain line."""
+    cells = [
+        [(visible(cell), "") if isinstance(cell, str) else (visible(cell[0]), cell[1]) for cell in row] for row in rows
+    ]
+    if len(cells) > _MOST_FOLDED or not (sys.stdout.isatty() or _coloured(sys.stdout)):
+        _plain_table([[(heading, "bold") for heading in headings]] * any(headings) + cells)
+        return
     from rich.console import Console
     from rich.table import Table
     from rich.text import Text
@@ -45,13 +53,20 @@ def table(headings: Sequence[str], rows: Iterable[Sequence[Cell]]) -> None:
     grid = Table(box=None, pad_edge=False, show_header=any(headings))
     for heading in headings:
         grid.add_column(heading, overflow="fold")
-    for row in rows:
-        cells = ((cell, "") if isinstance(cell, str) else cell for cell in row)
-        grid.add_row(*(Text(visible(text), style=colour) for text, colour in cells))
+    for row in cells:
+        grid.add_row(*(Text(text, style=colour) for text, colour in row))
     console = Console(width=None if sys.stdout.isatty() else _UNBOUNDED)
     with console.capture() as drawn:
         console.print(grid)
     click.echo("\n".join(line.rstrip() for line in drawn.get().splitlines()), color=_coloured(sys.stdout))
+
+
+def _plain_table(rows: Sequence[Sequence[tuple[str, str]]]) -> None:
+    widths = [max(len(text) for text, _ in column) for column in zip(*rows, strict=True)]
+    lines = (
+        "  ".join(text.ljust(width) for (text, _), width in zip(row, widths, strict=True)).rstrip() for row in rows
+    )
+    click.echo("\n".join(lines))
 
 
 @contextmanager

@@ -1,4 +1,4 @@
-"""The chaos run on a fleet: `python -m tests.chaos.fleet`, as root. Prints its figures, and exits 1 on any violation."""
+"""The chaos run on a fleet: `python -m tests.chaos.fleet`, as root. Prints figures; exits 1 on any violation."""
 
 import argparse
 import json
