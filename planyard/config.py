@@ -102,6 +102,8 @@ class Limits(_Section):
     open_plans: int = Field(10_000, ge=1)
     checkpoints: int = Field(10_000, ge=1)
     plan_disk: ByteSize = ByteSize(50 << 30)
+    # Of one token, at one server.
+    requests_per_second: int = Field(2000, ge=1)
 
 
 class ResourceSettings(_Section):

@@ -148,6 +148,18 @@ class NotFound(BadRequest):
     code = "not_found"
 
 
+class Unauthorized(BadRequest):
+    """The request has no token that the yard knows."""
+
+    code = "unauthorized"
+
+
+class Forbidden(BadRequest):
+    """The token's scope does not cover the request."""
+
+    code = "forbidden"
+
+
 class Conflict(PlanyardError):
     """The plan and a source changed the same thing."""
 
