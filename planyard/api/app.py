@@ -1,26 +1,23 @@
-"""The application: its routes, its limit on bodies, and how errors are shown."""
+"""The application: its routes, and what stands before them."""
 
 import time
 from dataclasses import dataclass, field
-from typing import Any
 
-from fastapi import FastAPI, Request
-from fastapi.exceptions import RequestValidationError
-from fastapi.responses import JSONResponse
-from pydantic import BaseModel
-from sqlalchemy.exc import DBAPIError
-from starlette.exceptions import HTTPException
-from starlette.types import ASGIApp, Receive, Scope, Send
+from fastapi import FastAPI, Request, Response
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 import planyard
-from planyard.api import hosts, reading, requests
+from planyard.api import events, health, hosts, openapi, problems, reading, requests
 from planyard.api.bell import Bell
-from planyard.api.context import Refusal, problem
-from planyard.errors import BadRequest, LimitExceeded, PlanyardError, Unavailable
-from planyard.events.requests import LARGEST_REQUEST, Word
-from planyard.plans import collecting, records, trouble
-from planyard.plans.broker import AWAY
+from planyard.api.guard import OPEN_PATHS, Guard
+from planyard.api.problems import problem
+from planyard.errors import BadRequest, LimitExceeded
+from planyard.events.requests import LARGEST_REQUEST
+from planyard.events.values import Value
+from planyard.plans import records
 from planyard.plans.yard import Yard
+
+_ONLOOKERS = OPEN_PATHS | {"/v1/activity", "/metrics"}
 
 
 @dataclass
@@ -28,77 +25,78 @@ class _Clients:
     last_seen: float = field(default_factory=time.monotonic)
 
 
-class _Collection(BaseModel):
-    dry_run: bool = False
-    all: bool = False
-    plans: list[Word] = []
+class Activity(Value):
+    """`idle_seconds` is the time since this server last dealt with a client."""
+
+    unfinished_plans: int
+    idle_seconds: float
 
 
-def build(yard: Yard, bell: Bell) -> FastAPI:
-    app = FastAPI(title="planyard", version=planyard.__version__, docs_url=None, redoc_url=None)
-    app.state.yard, app.state.bell = yard, bell
+def build(yard: Yard, bell: Bell, *, guarded: bool | None = None) -> FastAPI:
+    """A guarded one needs tokens. By default a fleet's is, and the local yard's, on its owner's socket, is not."""
+    guarded = bool(yard.fleet) if guarded is None else guarded
+    app = FastAPI(
+        title="planyard",
+        version=planyard.__version__,
+        docs_url=None,
+        redoc_url=None,
+        redirect_slashes=False,
+        generate_unique_id_function=lambda route: route.name,
+    )
+    app.state.yard, app.state.bell, app.state.guarded = yard, bell, guarded
     clients = _Clients()
-    app.include_router(requests.router)
-    app.include_router(reading.router)
-    app.include_router(hosts.router)
+    for routes in (requests, reading, events, hosts, health):
+        app.include_router(routes.router)
     app.add_middleware(_Door, clients=clients)
-    for kind in (Refusal, PlanyardError, RequestValidationError, HTTPException, DBAPIError, *AWAY, Exception):
-        app.add_exception_handler(kind, _show)
+    if guarded:
+        app.add_middleware(Guard, yard=yard)
+    openapi.install(app, guarded=guarded)
 
-    @app.get("/healthz")
-    async def health() -> dict[str, str]:
-        return {"version": planyard.__version__}
+    async def show(request: Request, error: Exception) -> Response:
+        caller = request.scope.get("caller")
+        return problems.of(yard, error, passwords=caller.may_work if caller else not guarded)
+
+    for kind in (*problems.EXPECTED, Exception):
+        app.add_exception_handler(kind, show)
 
     @app.get("/v1/activity")
-    def activity() -> dict[str, float]:
+    def activity() -> Activity:
+        """Whether the yard is in use."""
         with yard.database.reading() as connection:
             unfinished = records.count_unfinished(connection)
-        return {"unfinished_plans": unfinished, "idle_seconds": time.monotonic() - clients.last_seen}
-
-    @app.post("/v1/gc")
-    def gc(asked: _Collection) -> dict[str, Any]:
-        return collecting.collect(yard, asked.plans, everything=asked.all, dry_run=asked.dry_run)
+        return Activity(unfinished_plans=unfinished, idle_seconds=time.monotonic() - clients.last_seen)
 
     return app
 
 
 class _Door:
-    """Notes when a client last came, and turns away a body that is too large before it is read."""
+    """Notes when a client was last there, and turns away what no route could take before its body is read."""
 
     def __init__(self, app: ASGIApp, clients: _Clients) -> None:
         self._app, self._clients = app, clients
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        app = self._app
+        async def noting(message: Message) -> None:
+            self._note(scope)  # a stream's keep-alives count too
+            await send(message)
+
         if scope["type"] == "http":
-            headers = dict(scope["headers"])
-            if scope["path"] not in {"/healthz", "/v1/activity"}:
-                self._clients.last_seen = time.monotonic()
-            if b"transfer-encoding" in headers:
-                app = problem(BadRequest("a request needs a Content-Length"), status=411)
-            elif int(headers.get(b"content-length", 0)) > LARGEST_REQUEST:
-                app = problem(LimitExceeded(f"the request is larger than {LARGEST_REQUEST:,} bytes"), status=413)
-        await app(scope, receive, send)
+            self._note(scope)
+            await (_objection(scope) or self._app)(scope, receive, noting)
+        else:
+            await self._app(scope, receive, send)
+
+    def _note(self, scope: Scope) -> None:
+        if scope["path"] not in _ONLOOKERS:
+            self._clients.last_seen = time.monotonic()
 
 
-def _show(request: Request, error: Exception) -> JSONResponse:
-    match error:
-        case Refusal():
-            return problem(error.error, error.plan)
-        case PlanyardError():
-            return problem(error)
-        case RequestValidationError():
-            faults = (
-                f"{(fault['loc'][1:2] and fault['loc'][1]) or 'body'}: {fault['msg']}" for fault in error.errors()[:5]
-            )
-            return problem(BadRequest("; ".join(faults)))
-        case HTTPException():
-            return problem(BadRequest(error.detail), status=error.status_code)
-        case DBAPIError():
-            hint = "free some space or mend that disk, and try again; `planyard doctor` checks it"
-            return problem(PlanyardError(trouble.cause_of(request.app.state.yard, error), hint=hint), status=500)
-    if isinstance(error, AWAY):
-        return problem(Unavailable("Redis does not answer", hint="see `planyard status`"), status=503)
-    return problem(
-        PlanyardError(f"unexpected {type(error).__name__}", hint="the server's log has the details"), status=500
-    )
+def _objection(scope: Scope) -> Response | None:
+    headers = dict(scope["headers"])
+    if b"transfer-encoding" in headers:
+        return problem(BadRequest("a request needs a Content-Length"), status=411)
+    if int(headers.get(b"content-length", 0)) > LARGEST_REQUEST:
+        return problem(LimitExceeded(f"the request is larger than {LARGEST_REQUEST:,} bytes"), status=413)
+    if "\0" in scope["path"] or b"%00" in scope["query_string"]:
+        return problem(BadRequest("the path or the query has a NUL character"))
+    return None

@@ -8,8 +8,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import TypeVar
 
-from starlette.concurrency import run_in_threadpool
-
+from planyard.api import threads
 from planyard.events.streams import Streams
 
 T = TypeVar("T")
@@ -42,7 +41,7 @@ class Bell:
         deadline, rung = time.monotonic() + seconds, asyncio.Event()
         self._waiters[rung] = (plan, asyncio.get_running_loop())
         try:
-            while not enough(found := await run_in_threadpool(look)) and (left := deadline - time.monotonic()) > 0:
+            while not enough(found := await threads.WAITING.run(look)) and (left := deadline - time.monotonic()) > 0:
                 with suppress(TimeoutError):
                     await asyncio.wait_for(rung.wait(), min(left, _POLL_SECONDS))
                 rung.clear()

@@ -1,18 +1,26 @@
-"""What routes are given, and how they answer with an error."""
+"""What routes are given."""
 
+import re
 import uuid
-from typing import Annotated
+from typing import Annotated, Any
 
-from fastapi import Depends, Header, Request
-from fastapi.responses import JSONResponse
+from fastapi import Depends, Header, Query, Request
 
 from planyard.api.bell import Bell
-from planyard.errors import NotFound, PlanyardError
-from planyard.plans import records
+from planyard.api.guard import OWNER, Caller
+from planyard.plans import log, records, tokens
 from planyard.plans.records import Plan
 from planyard.plans.yard import Yard
 
-_BY_EXIT_STATUS = {0: 409, 2: 400, 3: 409, 4: 409}
+Position = Annotated[int, Query(ge=0, le=(1 << 63) - 1, description="The `next` of the page before.")]
+Limit = Annotated[int, Query(ge=1, le=1000)]
+Wait = Annotated[float, Query(ge=0, le=60, description="Seconds to wait for it.")]
+
+_TRACEPARENT = re.compile(r"(?!ff)[0-9a-f]{2}-(?!0{32})[0-9a-f]{32}-(?!0{16})[0-9a-f]{16}-[0-9a-f]{2}")
+_KEY = Header(
+    alias="Idempotency-Key", min_length=1, max_length=255, description="Sent again with it, a request acts once."
+)
+_TRACE = Header(description="W3C Trace Context. An invalid one is ignored.")
 
 
 async def _yard(request: Request) -> Yard:
@@ -25,13 +33,22 @@ async def _bell(request: Request) -> Bell:
     return bell
 
 
-async def _request_id(idempotency_key: Annotated[str | None, Header(min_length=1, max_length=255)] = None) -> str:
-    return idempotency_key or str(uuid.uuid4())
+async def _caller(request: Request) -> Caller:
+    caller: Caller = request.scope["caller"] if request.app.state.guarded else OWNER
+    return caller
 
 
 TheYard = Annotated[Yard, Depends(_yard)]
 TheBell = Annotated[Bell, Depends(_bell)]
-RequestId = Annotated[str, Depends(_request_id)]
+TheCaller = Annotated[Caller, Depends(_caller)]
+
+
+async def _asked(
+    caller: TheCaller, key: Annotated[str | None, _KEY] = None, traceparent: Annotated[str, _TRACE] = ""
+) -> log.Asked:
+    return log.Asked(
+        key or str(uuid.uuid4()), caller.name, traceparent if _TRACEPARENT.fullmatch(traceparent) else None
+    )
 
 
 def _plan(yard: TheYard, plan: str) -> Plan:
@@ -39,17 +56,14 @@ def _plan(yard: TheYard, plan: str) -> Plan:
         return records.resolve(connection, plan)
 
 
+Asked = Annotated[log.Asked, Depends(_asked)]
 ThePlan = Annotated[Plan, Depends(_plan)]
 
 
-class Refusal(Exception):
-    """An error about a plan, which the answer shows too."""
+def needs(scope: tokens.Scope) -> dict[str, Any]:
+    """The settings of a route that needs a wider scope than its method implies."""
 
-    def __init__(self, error: PlanyardError, plan: Plan | None) -> None:
-        super().__init__(error)
-        self.error, self.plan = error, plan
+    async def check(caller: TheCaller) -> None:
+        caller.require(scope)
 
-
-def problem(error: PlanyardError, plan: Plan | None = None, status: int | None = None) -> JSONResponse:
-    status = status or (404 if isinstance(error, NotFound) else _BY_EXIT_STATUS.get(error.exit_status, 422))
-    return JSONResponse({"error": error.to_json(), "plan": plan and plan.model_dump(mode="json")}, status)
+    return {"dependencies": [Depends(check)], "openapi_extra": {"x-scope": scope}}

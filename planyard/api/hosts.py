@@ -1,18 +1,60 @@
 """Routes about the yard and its hosts."""
 
-from fastapi import APIRouter
-from pydantic import BaseModel
+from typing import Any
 
-from planyard.api.context import TheYard
-from planyard.plans import hosts, status
+from fastapi import APIRouter
+from pydantic import BaseModel, ConfigDict
+
+from planyard import config, urls
+from planyard.api import threads
+from planyard.api.context import TheCaller, TheYard
+from planyard.events.requests import Word
+from planyard.events.values import Error, Value
+from planyard.plans import collecting, hosts, status, tokens
 
 router = APIRouter(prefix="/v1")
+
+# A command line may well hold a secret, and there is no telling which part that is.
+_COMMANDS = {"setup", "gate", "teardown"}
 
 
 class Draining(BaseModel):
     """False lets the host take new plans again."""
 
     draining: bool = True
+
+
+class Collection(BaseModel):
+    """Kept plans go once past their retention; or now, if they are among `plans` or `all` is set."""
+
+    dry_run: bool = False
+    all: bool = False
+    plans: list[Word] = []
+
+
+class Removed(Value):
+    """One thing that was removed, or that a dry run would remove."""
+
+    model_config = ConfigDict(extra="allow")
+
+    kind: str
+    name: str
+    bytes: int | None
+
+
+class Collected(Value):
+    """What `gc` did, and what it could not."""
+
+    removed: list[Removed]
+    failed: list[Error]
+
+
+class Settings(Value):
+    """`settings` has the shape of `planyard.toml`."""
+
+    path: str
+    exists: bool
+    settings: dict[str, Any]
 
 
 @router.get("/status")
@@ -26,3 +68,23 @@ def drain(yard: TheYard, host: str, asked: Draining) -> hosts.Host:
     """Open no new plans on a host."""
     with yard.database.writing() as connection:
         return hosts.drain(connection, host, draining=asked.draining)
+
+
+@router.post("/gc")
+async def gc(yard: TheYard, caller: TheCaller, asked: Collection) -> Collected:
+    """Remove kept plans, and what no plan needs."""
+    by = caller.name or tokens.YARD
+    found = await threads.COLLECTING.run(
+        lambda: collecting.collect(yard, asked.plans, everything=asked.all, dry_run=asked.dry_run, caller=by)
+    )
+    return Collected(**found)
+
+
+@router.get("/config")
+def settings(yard: TheYard, caller: TheCaller) -> Settings:
+    """The config in force, without passwords. Only the local yard's owner is shown its commands."""
+    described = config.describe(yard.home)
+    if not caller.is_owner:
+        for resource in described["settings"]["resources"].values():
+            resource.update({name: urls.HIDDEN for name in _COMMANDS if resource.get(name)})
+    return Settings(**described)

@@ -1,102 +1,128 @@
-"""Routes that change nothing."""
+"""Routes that show plans."""
 
 from contextlib import suppress
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Literal
 
 from fastapi import APIRouter, Query, Response
+from pydantic import Field
 from starlette.concurrency import run_in_threadpool
 
-from planyard import config
-from planyard.api.context import Refusal, TheBell, ThePlan, TheYard
-from planyard.api.requests import Wait
+from planyard.api import threads
+from planyard.api.context import Limit, Position, TheCaller, ThePlan, TheYard, needs
+from planyard.api.problems import Refusal
 from planyard.errors import BadRequest, PlanyardError
+from planyard.events.values import Diff, Value
 from planyard.home import Home
-from planyard.plans import gate_runs, hosts, log, records, reviving, states
+from planyard.plans import gate_runs, hosts, records, reviving, states
 from planyard.plans.gate_runs import GateRun
 from planyard.plans.records import Plan
 from planyard.plans.transitions import postpone_expiry
+from planyard.plans.yard import Yard
 
 router = APIRouter(prefix="/v1")
-
-Position = Annotated[int, Query(ge=0, lt=1 << 63)]
-Limit = Annotated[int, Query(ge=1, le=1000)]
 
 _DIFF_SECONDS = 60
 
 
-@router.get("/plans")
-def list_plans(
+class PlanPage(Value):
+    """`next` is null on the last page."""
+
+    plans: list[Plan]
+    next: int | None
+
+
+class Diffs(Value):
+    """By the name of the resource."""
+
+    resources: dict[str, Diff]
+
+
+class GateRuns(Value):
+    """Oldest first."""
+
+    runs: list[GateRun]
+
+
+class Environment(Value):
+    """`register` is the folder, on the plan's host, where running commands are noted."""
+
+    plan: str
+    host: str | None
+    directory: str | None
+    variables: dict[str, str]
+    commands: Annotated[Path, Field(serialization_alias="register")]
+
+
+@router.get("/plans", response_model=PlanPage)
+def list_plans(  # noqa: PLR0913 - the query's parameters
     yard: TheYard,
+    caller: TheCaller,
+    *,
     state: Annotated[list[states.State], Query(default_factory=list)],
-    label: Annotated[list[str], Query(default_factory=list, max_length=64)],
+    label: Annotated[list[str], Query(default_factory=list, max_length=64, description="KEY=VALUE")],
+    host: str | None = None,
+    order: Literal["oldest", "newest"] = "oldest",
     after: Position = 0,
     limit: Limit = 200,
-) -> dict[str, Any]:
+) -> Response:
+    """The plans that are in one of the states, have all the labels, and are on the host."""
     if odd := [each for each in label if "=" not in each]:
         raise BadRequest(f"the label {odd[0]!r} has no value", hint="write it as KEY=VALUE")
+    wanted = records.Selection(set(state), [each.partition("=")[::2] for each in label], host, order == "newest")
     with yard.database.reading() as connection:
-        found = records.matching(connection, state, [each.partition("=")[::2] for each in label], after, limit)
-    return {"plans": found, "next": found[-1].number if len(found) == limit else None}
+        found = records.matching(connection, wanted, after, limit)
+    shown = [plan.shown(passwords=caller.may_work) for plan in found]
+    page = PlanPage(plans=shown, next=found[-1].number if len(found) == limit else None)
+    return Response(page.model_dump_json(), media_type="application/json")
 
 
 @router.get("/plans/{plan}")
-def show_plan(yard: TheYard, plan: ThePlan) -> Plan:
-    if plan.state == "open":
+async def show_plan(yard: TheYard, caller: TheCaller, plan: ThePlan) -> Plan:
+    """By its id, or by a unique prefix of a generated id."""
+    if plan.state == "open" and caller.may_work:
         # Its paths are about to be used. If they cannot be mounted, `exec` says why.
         with suppress(PlanyardError):
-            reviving.revive(yard, plan)
-    return plan
+            await _revive(yard, plan)
+    return plan.shown(passwords=caller.may_work)
 
 
 @router.get("/plans/{plan}/diff")
-def diff(yard: TheYard, plan: ThePlan, *, patch: bool = True) -> dict[str, Any]:
-    return {"resources": yard.ask(plan, "diff", _DIFF_SECONDS, patch=patch)}
+async def diff(yard: TheYard, plan: ThePlan, *, patch: bool = True) -> Diffs:
+    """What an apply would carry over, or has."""
+    return await threads.DIFFS.run(lambda: Diffs(resources=yard.ask(plan, "diff", _DIFF_SECONDS, patch=patch)))
 
 
 @router.get("/plans/{plan}/logs")
-def logs(yard: TheYard, plan: ThePlan, limit: Annotated[int, Query(ge=1, le=100)] = 20) -> dict[str, list[GateRun]]:
+def logs(yard: TheYard, plan: ThePlan, limit: Annotated[int, Query(ge=1, le=100)] = 20) -> GateRuns:
     """The newest runs of its gates."""
     with yard.database.reading() as connection:
-        return {"runs": gate_runs.of_plan(connection, plan.id, limit)}
+        return GateRuns(runs=gate_runs.of_plan(connection, plan.id, limit))
 
 
-@router.get("/plans/{plan}/environment")
-def environment(yard: TheYard, plan: ThePlan) -> dict[str, Any]:
-    """What a command needs to run in the plan."""
+@router.get("/plans/{plan}/environment", **needs("work"))
+async def environment(yard: TheYard, plan: ThePlan) -> Environment:
+    """What a command needs to run in the plan. Asking postpones the plan's expiry."""
+
+    def use() -> Home:
+        postpone_expiry(yard.database, plan)
+        with yard.database.reading() as connection:
+            return Home(Path(there)) if (there := hosts.home_of(connection, plan.host)) else yard.home
+
     if plan.state != "open":
         raise Refusal(states.refusal(plan.id, plan.state), plan)
-    postpone_expiry(yard.database, plan)
-    reviving.revive(yard, plan)
-    directory = next((ref.path for ref in plan.sandboxes.values() if ref.path), None)
-    with yard.database.reading() as connection:
-        home = Home(Path(there)) if (there := hosts.home_of(connection, plan.host)) else yard.home
-    return {
-        "plan": plan.id,
-        "host": plan.host if yard.fleet else None,
-        "directory": directory,
-        "variables": plan.variables,
-        "register": home.commands(plan.id),
-    }
+    home = await run_in_threadpool(use)
+    await _revive(yard, plan)
+    return Environment(
+        plan=plan.id,
+        host=plan.host if yard.fleet else None,
+        directory=next((ref.path for ref in plan.sandboxes.values() if ref.path), None),
+        variables=plan.variables,
+        commands=home.commands(plan.id),
+    )
 
 
-@router.get("/events")
-async def events(
-    yard: TheYard, bell: TheBell, plan: str | None = None, after: Position = 0, limit: Limit = 500, wait: Wait = 0
-) -> Response:
-    def subject() -> str | None:
-        with yard.database.reading() as connection:
-            return None if plan is None else records.resolve(connection, plan).id
-
-    def look() -> list[tuple[int, str]]:
-        with yard.database.reading() as connection:
-            return log.read(connection, after, limit, about)
-
-    about = await run_in_threadpool(subject)
-    found = await bell.until(look, bool, wait, about)
-    return Response(f'{{"events":[{",".join(body for _, body in found)}]}}', media_type="application/json")
-
-
-@router.get("/config")
-def settings(yard: TheYard) -> dict[str, Any]:
-    return config.describe(yard.home)
+async def _revive(yard: Yard, plan: Plan) -> None:
+    # A plan without mounts does not queue behind those that wait for a worker.
+    if any(ref.strategy == "overlay" for ref in plan.sandboxes.values()):
+        await threads.MOUNTS.run(lambda: reviving.revive(yard, plan))

@@ -2,17 +2,20 @@
 
 import time
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from fastapi import APIRouter, Body, Query
+from fastapi import APIRouter, Body
 from pydantic import Field
-from starlette.concurrency import run_in_threadpool
 
-from planyard.api.context import Refusal, RequestId, TheBell, ThePlan, TheYard
+from planyard.api import repeats, threads
+from planyard.api.context import Asked, TheBell, TheCaller, ThePlan, TheYard, Wait, needs
+from planyard.api.guard import Caller
+from planyard.api.problems import Refusal
 from planyard.errors import AlreadyDone, BadRequest, CleanupIncomplete, NotFound, Stuck, readable
 from planyard.events import requests
-from planyard.plans import opening, receipts, reverting, trouble
+from planyard.plans import log, opening, receipts, reverting, trouble
 from planyard.plans.receipts import Receipt
 from planyard.plans.submit import Submission, submit
 from planyard.plans.yard import Yard
@@ -20,10 +23,9 @@ from planyard.plans.yard import Yard
 router = APIRouter(prefix="/v1")
 
 Data = Annotated[dict[str, Any], Body(default_factory=dict)]
-Wait = Annotated[float, Query(ge=0, le=60)]
-Sequence = Annotated[int, Field(ge=0, lt=1 << 63)]
+Sequence = Annotated[int, Field(ge=0, le=(1 << 63) - 1)]
 
-_VERBS: dict[str, type[requests.Request]] = {
+VERBS: dict[str, type[requests.Request]] = {
     "checkpoints": requests.CheckpointRequested,
     "rollback": requests.RollbackRequested,
     "apply": requests.ApplyRequested,
@@ -36,52 +38,63 @@ _VERBS: dict[str, type[requests.Request]] = {
 
 
 @router.post("/plans", status_code=202)
-def open_plan(yard: TheYard, request_id: RequestId, data: Data) -> Receipt:
+def open_plan(yard: TheYard, caller: TheCaller, asked: Asked, data: Data) -> Receipt:
+    """Make a plan. If one has this `id` and these resources already, the receipt is of its opening."""
     plan, directory = data.pop("id", None), data.pop("directory", "/")
     if not isinstance(plan, str | None) or not isinstance(directory, str):
         raise BadRequest('"id" and "directory" are text')
-    plan = opening.generated_id(request_id) if plan is None else readable(plan)[:255]
-    receipt = _submit(yard, Submission(request_id, requests.OpenRequested.event_type, plan, data, Path(directory)))
+    # Even a faulty id is logged, as the subject of its rejection, and PostgreSQL stores no NUL.
+    plan = opening.generated_id(asked.id) if plan is None else readable(plan).replace("\0", "\\x00")[:255]
+    submission = _submission(asked, requests.OpenRequested, plan, data)
+    receipt = _submit(yard, replace(submission, directory=Path(directory) if caller.is_owner else None))
     if receipt.error and receipt.error.code == AlreadyDone.code and receipt.plan:
         if receipt.plan.state not in {"applied", "cancelled"}:
             with suppress(NotFound):  # a plan can outlive the history of its opening
-                return read_receipt(yard, receipt.plan.number)
-        return receipt.model_copy(update={"error": None})
-    return _accepted(receipt.model_copy(update={"plan": None}) if receipt.rejected else receipt)
+                return _shown(read_receipt(yard, receipt.plan.number), caller)
+        return _shown(receipt.model_copy(update={"error": None}), caller)
+    return _accepted(receipt.model_copy(update={"plan": None}) if receipt.rejected else receipt, caller)
 
 
-@router.post("/plans/{plan}/revert", status_code=202)
-def revert(yard: TheYard, plan: ThePlan, request_id: RequestId) -> Receipt:
+@router.post("/plans/{plan}/revert", status_code=202, **needs("all"))
+def revert(yard: TheYard, caller: TheCaller, plan: ThePlan, asked: Asked) -> Receipt:
     """Open a plan with the inverse changes. If there is one already, the receipt is of its last request."""
-    new = opening.generated_id(request_id)
-    receipt = _submit(yard, Submission(request_id, requests.RevertRequested.event_type, new, {"plan": plan.id}))
+    new = opening.generated_id(asked.id)
+    receipt = _submit(yard, _submission(asked, requests.RevertRequested, new, {"plan": plan.id}))
     if receipt.error and receipt.error.code == AlreadyDone.code:
         with yard.database.reading() as connection:
             if earlier := reverting.in_force(connection, plan.id):
-                return receipts.latest(connection, earlier).model_copy(update={"error": None})
-    return _accepted(receipt)
+                return _shown(receipts.latest(connection, earlier).model_copy(update={"error": None}), caller)
+    return _accepted(receipt, caller)
 
 
 def _add_route(verb: str, kind: type[requests.Request]) -> None:
-    def ask(yard: TheYard, plan: ThePlan, request_id: RequestId, data: Data) -> Receipt:
-        return _accepted(_submit(yard, Submission(request_id, kind.event_type, plan.id, data)))
+    def ask(yard: TheYard, caller: TheCaller, plan: ThePlan, asked: Asked, data: Data) -> Receipt:
+        return _accepted(_submit(yard, _submission(asked, kind, plan.id, data)), caller)
 
-    router.post(f"/plans/{{plan}}/{verb}", status_code=202, name=verb, description=kind.__doc__)(ask)
+    scope = needs("all" if kind is requests.ApplyRequested else "work")
+    router.post(f"/plans/{{plan}}/{verb}", status_code=202, name=verb, description=kind.__doc__, **scope)(ask)
 
 
-for _verb, _kind in _VERBS.items():
+for _verb, _kind in VERBS.items():
     _add_route(_verb, _kind)
 
 
 @router.get("/plans/{plan}/request")
-def latest_request(yard: TheYard, plan: ThePlan) -> Receipt:
+def latest_request(yard: TheYard, caller: TheCaller, plan: ThePlan) -> Receipt:
+    """The receipt of the last request that the plan accepted."""
     with yard.database.reading() as connection:
-        return receipts.latest(connection, plan)
+        return _shown(receipts.latest(connection, plan), caller)
 
 
 @router.get("/requests/{request}")
 async def await_request(
-    yard: TheYard, bell: TheBell, request: Sequence, wait: Wait = 0, until: Literal["done", "settled"] = "done"
+    yard: TheYard,
+    bell: TheBell,
+    caller: TheCaller,
+    *,
+    request: Sequence,
+    wait: Wait = 0,
+    until: Literal["done", "settled"] = "done",
 ) -> Receipt:
     """Also returns while the plan waits for a person: when it is stuck, or cannot be cleaned up yet."""
 
@@ -91,18 +104,20 @@ async def await_request(
         has_ended_afar = plan and plan.unreachable and plan.state in {"applied", "cancelled"}
         return bool(held_up or has_ended_afar or getattr(receipt, until))
 
-    first = await run_in_threadpool(read_receipt, yard, request)
+    first = await threads.WAITING.run(lambda: read_receipt(yard, request))
     if enough(first) or not first.plan:
-        return first
+        return _shown(first, caller)
     plan, began = first.plan.id, time.time()
 
     def look() -> Receipt:
-        receipt = read_receipt(yard, request)
+        with yard.database.reading() as connection:
+            caller.confirm(connection)
+            receipt = receipts.get(connection, request)
         if not enough(receipt) and (failure := trouble.since(yard, plan, began)):
             raise Refusal(failure, receipt.plan)
         return receipt
 
-    return await bell.until(look, enough, wait, plan)
+    return _shown(await bell.until(look, enough, wait, plan), caller)
 
 
 def read_receipt(yard: Yard, request: int) -> Receipt:
@@ -110,11 +125,20 @@ def read_receipt(yard: Yard, request: int) -> Receipt:
         return receipts.get(connection, request)
 
 
+def _submission(asked: log.Asked, kind: type[requests.Request], plan: str, data: dict[str, Any]) -> Submission:
+    return Submission(asked.id, kind.event_type, plan, data, caller=asked.by, traceparent=asked.traceparent)
+
+
 def _submit(yard: Yard, submission: Submission) -> Receipt:
+    repeats.check(yard, submission)
     return read_receipt(yard, submit(yard, submission))
 
 
-def _accepted(receipt: Receipt) -> Receipt:
+def _accepted(receipt: Receipt, caller: Caller) -> Receipt:
     if receipt.rejected and receipt.error:
         raise Refusal(receipt.error.exception(), receipt.plan)
-    return receipt
+    return _shown(receipt, caller)
+
+
+def _shown(receipt: Receipt, caller: Caller) -> Receipt:
+    return receipt.model_copy(update={"plan": receipt.plan and receipt.plan.shown(passwords=caller.may_work)})

@@ -23,7 +23,13 @@ logger = structlog.get_logger(__name__)
 
 
 def collect(
-    yard: Yard, named: Sequence[str] = (), *, everything: bool = False, dry_run: bool = False, scheduled: bool = False
+    yard: Yard,
+    named: Sequence[str] = (),
+    *,
+    everything: bool = False,
+    dry_run: bool = False,
+    scheduled: bool = False,
+    caller: str = tokens.YARD,
 ) -> dict[str, Any]:
     """Kept plans go once past their retention; or now, if they are named or `everything` is asked for."""
     with yard.database.reading() as connection:
@@ -39,7 +45,7 @@ def collect(
         doomed = list(connection.scalars(kept.where(~records.IS_UNREACHABLE)))
         live = [host.name for host in hosts.every(connection) if host.live] if yard.fleet else [""]
 
-    errors = {} if dry_run else _remove(yard, doomed)
+    errors = {} if dry_run else _remove(yard, doomed, caller)
     removed = [{"kind": "plan", "name": plan, "bytes": None} for plan in doomed if plan not in errors]
     wanted = {"named": [plan.id for plan in chosen], "everything": everything}
     failed = list(errors.values())
@@ -67,9 +73,9 @@ def collect_when_due(yard: Yard) -> None:
                 logger.info("collected", **found)
 
 
-def _remove(yard: Yard, doomed: list[str]) -> dict[str, dict[str, Any]]:
+def _remove(yard: Yard, doomed: list[str], caller: str) -> dict[str, dict[str, Any]]:
     asked = {
-        plan: submit(yard, Submission(str(uuid.uuid4()), CleanupRequested.event_type, plan, {}, caller=tokens.YARD))
+        plan: submit(yard, Submission(str(uuid.uuid4()), CleanupRequested.event_type, plan, {}, caller=caller))
         for plan in doomed
     }
     deadline, errors = time.monotonic() + _SECONDS, {}

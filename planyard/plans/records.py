@@ -1,10 +1,11 @@
 """Plans as they are read."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
-from pydantic import Field, field_serializer
+from pydantic import Field
 from sqlalchemy import Connection, Select, exists, func, select
 
 from planyard import urls
@@ -68,11 +69,15 @@ class Plan(Value):
                 variables[resource.env] = place
         return variables
 
-    @field_serializer("sandboxes")
-    def _with_passwords(self, sandboxes: dict[str, SandboxRef]) -> dict[str, SandboxRef]:
-        """A plan is shown only to the yard's owner, who may work in it."""
+    def shown(self, *, passwords: bool) -> "Plan":
+        """With the passwords in its URLs for a caller who may work in it; as it is stored, they are hidden."""
+        if not (passwords and any(ref.url for ref in self.sandboxes.values())):
+            return self
         given = {resource.name: urls.without_driver(resource.source) for resource in self.resources}
-        return {name: ref.model_copy(update={"url": _usable(ref.url, given[name])}) for name, ref in sandboxes.items()}
+        refs = {
+            name: ref.model_copy(update={"url": _usable(ref.url, given[name])}) for name, ref in self.sandboxes.items()
+        }
+        return self.model_copy(update={"sandboxes": refs})
 
     def commit_message(self, given: str | None) -> str:
         return next(text for text in (given, self.title, f"Apply plan {self.id}") if text and text.strip())
@@ -118,13 +123,27 @@ def resolve(connection: Connection, typed: str) -> Plan:
     return get(connection, ids[0] if ids else typed)
 
 
-def matching(
-    connection: Connection, states: Sequence[str], labels: Sequence[tuple[str, str]], after: int, limit: int
-) -> list[Plan]:
-    query = select(plans).where(plans.c.number > after).order_by(plans.c.number).limit(limit)
-    if states:
-        query = query.where(plans.c.state.in_(states))
-    for key, value in labels:
+@dataclass(frozen=True)
+class Selection:
+    """Plans in any of the states, with all of the labels."""
+
+    states: Collection[str] = ()
+    labels: Sequence[tuple[str, str]] = ()
+    host: str | None = None
+    newest_first: bool = False
+
+
+def matching(connection: Connection, wanted: Selection, after: int, limit: int) -> list[Plan]:
+    """`after` is the number of the last plan of the page before, or 0."""
+    number = plans.c.number
+    query = select(plans).order_by(number.desc() if wanted.newest_first else number).limit(limit)
+    if after:
+        query = query.where(number < after if wanted.newest_first else number > after)
+    if wanted.states:
+        query = query.where(plans.c.state.in_(wanted.states))
+    if wanted.host is not None:
+        query = query.where(plans.c.host == wanted.host)
+    for key, value in wanted.labels:
         label = tables.labels.c
         query = query.where(exists().where(label.plan_id == plans.c.id, label.key == key, label.value == value))
     return load(connection, query)

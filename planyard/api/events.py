@@ -1,0 +1,97 @@
+"""The event log, by the page or as a stream. Both read SQL, so a loss of Redis hides no event."""
+
+import asyncio
+import json
+from collections.abc import AsyncIterator
+from dataclasses import dataclass
+from typing import Annotated
+
+from fastapi import APIRouter, Depends, Header, Response
+from sqlalchemy.exc import SQLAlchemyError
+from sse_starlette import EventSourceResponse, ServerSentEvent
+
+from planyard.api import problems, threads
+from planyard.api.bell import Bell
+from planyard.api.context import Limit, Position, TheBell, TheCaller, TheYard, Wait
+from planyard.api.guard import Caller
+from planyard.errors import Unauthorized
+from planyard.events.envelope import Event, sequence_text
+from planyard.events.values import Value
+from planyard.plans import log, records
+from planyard.plans.yard import Yard
+
+router = APIRouter(prefix="/v1")
+
+_KEEP_ALIVE_SECONDS = 10
+# A reader that takes nothing for this long is dropped.
+_SENDING_SECONDS = 30
+_BATCH = 200
+
+
+class EventPage(Value):
+    """Oldest first. `next` is null once there are no more for now."""
+
+    events: list[Event]
+    next: int | None
+
+
+@dataclass(frozen=True)
+class _Reader:
+    yard: Yard
+    bell: Bell
+    caller: Caller
+    plan: str | None
+
+    async def read(self, after: int, limit: int, seconds: float) -> list[tuple[int, str]]:
+        def look() -> list[tuple[int, str]]:
+            with self.yard.database.reading() as connection:
+                self.caller.confirm(connection)
+                return log.read(connection, after, limit, self.plan)
+
+        return await self.bell.until(look, bool, seconds, self.plan)
+
+
+async def _reader(yard: TheYard, bell: TheBell, caller: TheCaller, plan: str | None = None) -> _Reader:
+    def resolve(typed: str) -> str:
+        with yard.database.reading() as connection:
+            return records.resolve(connection, typed).id
+
+    return _Reader(yard, bell, caller, None if plan is None else await threads.WAITING.run(lambda: resolve(plan)))
+
+
+Reader = Annotated[_Reader, Depends(_reader)]
+
+
+@router.get("/events", response_model=EventPage)
+async def list_events(reader: Reader, after: Position = 0, limit: Limit = 500, wait: Wait = 0) -> Response:
+    """The events after a sequence."""
+    found = await reader.read(after, limit, wait)
+    events, following = ",".join(body for _, body in found), found[-1][0] if len(found) == limit else None
+    return Response(f'{{"events":[{events}],"next":{json.dumps(following)}}}', media_type="application/json")
+
+
+@router.get("/events/stream", response_class=Response, responses={200: {"content": {"text/event-stream": {}}}})
+async def stream_events(
+    reader: Reader,
+    after: Position = 0,
+    last: Annotated[int | None, Header(alias="Last-Event-ID", ge=0, le=(1 << 63) - 1)] = None,
+) -> Response:
+    """Server-sent events: `id` is the sequence and `data` the event. `Last-Event-ID` overrides `after`."""
+    following = _follow(reader, after if last is None else last)
+    return EventSourceResponse(following, ping=_KEEP_ALIVE_SECONDS, send_timeout=_SENDING_SECONDS)
+
+
+async def _follow(reader: _Reader, after: int) -> AsyncIterator[ServerSentEvent]:
+    while True:
+        try:
+            found = await reader.read(after, _BATCH, 60)
+        except Unauthorized:
+            return
+        except SQLAlchemyError as error:
+            if not problems.database_is_away(reader.yard, error):
+                raise
+            await asyncio.sleep(1)
+            continue
+        for sequence, body in found:
+            yield ServerSentEvent(body, id=sequence_text(sequence))
+            after = sequence

@@ -1,0 +1,36 @@
+"""The two routes that need no token."""
+
+from fastapi import APIRouter
+
+import planyard
+from planyard.api import threads
+from planyard.api.context import TheYard
+from planyard.events.values import Value
+from planyard.plans import log
+
+router = APIRouter()
+
+
+class Health(Value):
+    """The server's version of planyard."""
+
+    version: str
+
+
+@router.get("/healthz")
+async def health() -> Health:
+    """The process answers."""
+    return Health(version=planyard.__version__)
+
+
+@router.get("/readyz")
+async def readiness(yard: TheYard) -> Health:
+    """So do the state database and Redis."""
+
+    def look() -> None:
+        with yard.database.reading() as connection:
+            log.last(connection)
+        yard.broker.redis.ping()
+
+    await threads.HEALTH.run(look)
+    return Health(version=planyard.__version__)

@@ -1,0 +1,97 @@
+"""What the OpenAPI document needs beyond the routes' signatures: request bodies, tokens and problems."""
+
+from typing import Any
+
+from fastapi import FastAPI
+from pydantic import BaseModel, Field, create_model
+from pydantic.json_schema import JsonSchemaMode, models_json_schema
+
+from planyard.api import problems, repeats
+from planyard.api.guard import OPEN_PATHS
+from planyard.api.requests import VERBS
+from planyard.events.requests import MOST_RESOURCES, OpenRequested, Wanted, Word
+
+_REF = "#/components/schemas/{model}"
+
+_Opening = create_model(
+    "OpenRequested",
+    __base__=OpenRequested,
+    __doc__=OpenRequested.__doc__,
+    resources=(list[Word | Wanted], Field(min_length=1, max_length=MOST_RESOURCES)),
+    ttl=(str | None, Field(None, examples=["36h"])),
+    id=(str | None, Field(None, description="By default one is generated.")),
+    directory=(str, Field("/", description="Where relative sources are. Ignored from a caller with a token.")),
+)
+# The routes take these unchecked, so that a faulty one is logged as REQUEST_REJECTED.
+_BODIES: dict[str, type[BaseModel]] = {
+    "/v1/plans": _Opening,
+    **{f"/v1/plans/{{plan}}/{verb}": kind for verb, kind in VERBS.items()},
+}
+
+_ANYWHERE = {
+    400: "The request makes no sense as written.",
+    411: "A body needs a Content-Length.",
+    413: "The body is larger than 1 MiB.",
+    500: "A fault of the server's own.",
+    503: "The state database or Redis does not answer. Try again.",
+}
+_IN_THE_YARD = {
+    404: "There is no such plan, request, checkpoint, resource or host.",
+    409: "Not in the plan's present state, or done already.",
+    422: "A limit is reached, the work failed, or the Idempotency-Key came with another body before.",
+}
+_GUARDED = {
+    401: "The token is missing, unknown or revoked.",
+    403: "The token's scope is narrower than the operation's `x-scope`.",
+    429: "Too many requests with this token, or failed attempts from this address.",
+}
+_HEADERS = {401: "WWW-Authenticate", 429: "Retry-After", 503: "Retry-After"}
+
+
+def install(app: FastAPI, *, guarded: bool) -> None:
+    generate = app.openapi
+
+    def describe() -> dict[str, Any]:
+        return app.openapi_schema or _complete(generate(), guarded=guarded)
+
+    app.openapi = describe  # type: ignore[method-assign]
+
+
+def _complete(document: dict[str, Any], *, guarded: bool) -> dict[str, Any]:
+    _add_schemas(document["components"]["schemas"])
+    for path, kind in _BODIES.items():
+        document["paths"][path]["post"]["requestBody"] = {
+            "required": any(field.is_required() for field in kind.model_fields.values()),
+            "content": _content("application/json", kind),
+        }
+    if guarded:
+        document["components"]["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}
+    for path, operations in document["paths"].items():
+        for method, operation in operations.items():
+            statuses = _ANYWHERE if path in OPEN_PATHS else _ANYWHERE | _IN_THE_YARD
+            if guarded and path not in OPEN_PATHS:
+                statuses = statuses | _GUARDED
+                operation["security"] = [{"token": []}]
+                operation.setdefault("x-scope", "read" if method == "get" else "work")
+            operation["responses"] |= {str(status): _problem(status, statuses[status]) for status in sorted(statuses)}
+    return document
+
+
+def _add_schemas(schemas: dict[str, Any]) -> None:
+    models: list[tuple[type[BaseModel], JsonSchemaMode]] = [(kind, "validation") for kind in _BODIES.values()]
+    for group in (models, [(problems.Problem, "serialization")]):
+        for name, schema in models_json_schema(group, ref_template=_REF)[1]["$defs"].items():
+            for filled_in in repeats.FILLED_IN & schema.get("properties", {}).keys():
+                schema["properties"][filled_in]["readOnly"] = True
+            schemas.setdefault(name, schema)
+    for unused in ("HTTPValidationError", "ValidationError"):
+        schemas.pop(unused, None)
+
+
+def _problem(status: int, meaning: str) -> dict[str, Any]:
+    headers = {_HEADERS[status]: {"required": True, "schema": {"type": "string"}}} if status in _HEADERS else {}
+    return {"description": meaning, "headers": headers, "content": _content(problems.MEDIA_TYPE, problems.Problem)}
+
+
+def _content(media_type: str, kind: type[BaseModel]) -> dict[str, Any]:
+    return {media_type: {"schema": {"$ref": _REF.format(model=kind.__name__)}}}

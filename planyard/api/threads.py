@@ -1,0 +1,28 @@
+"""Each kind of blocking work has threads of its own, so that a crowd of one kind holds up no other."""
+
+from collections.abc import Callable
+from typing import TypeVar
+
+from anyio import CapacityLimiter, to_thread
+
+T = TypeVar("T")
+
+
+class Threads:
+    """Calls beyond `most` wait their turn, holding neither a thread nor a connection."""
+
+    def __init__(self, most: int) -> None:
+        self._limiter = CapacityLimiter(most)
+
+    async def run(self, work: Callable[[], T]) -> T:
+        return await to_thread.run_sync(work, limiter=self._limiter)
+
+
+# Together these three can take six of a server's ten connections to the state database.
+TOKENS = Threads(2)
+WAITING = Threads(3)
+HEALTH = Threads(1)
+# These wait for workers.
+DIFFS = Threads(16)
+MOUNTS = Threads(16)
+COLLECTING = Threads(4)
