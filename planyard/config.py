@@ -1,7 +1,9 @@
 """The operator's settings: `planyard.toml`, overridden by environment variables."""
 
+import base64
 import difflib
 import os
+import re
 import tomllib
 from collections.abc import Iterator
 from datetime import timedelta
@@ -16,7 +18,9 @@ from pydantic import (
     ByteSize,
     ConfigDict,
     Field,
+    HttpUrl,
     PlainSerializer,
+    SecretStr,
     ValidationError,
     model_validator,
 )
@@ -29,6 +33,7 @@ from planyard.home import Home
 NAME_PATTERN = r"^[A-Za-z0-9_][A-Za-z0-9_-]{0,63}$"
 _NO_NUL = r"^[^\x00]*$"
 _LARGEST_FILE = 1 << 20
+_SHORTEST_KEY = 24
 
 
 def _duration(value: object) -> timedelta:
@@ -54,12 +59,34 @@ def _word(value: object) -> object:
     return value.strip().lower() if isinstance(value, str) else value
 
 
+def _signing_key(secret: SecretStr) -> SecretStr:
+    found = re.fullmatch(r"whsec_((?:[A-Za-z0-9+/]{4})*(?:[A-Za-z0-9+/]{2,3}={0,2})?)", secret.get_secret_value())
+    if not found or len(base64.b64decode(f"{found[1]}==")) < _SHORTEST_KEY:
+        raise ValueError(f"write whsec_ and at least {_SHORTEST_KEY} bytes in base64, as by `openssl rand -base64 32`")
+    return secret
+
+
+def _event_type(name: str) -> str:
+    from planyard.events.catalog import EVENTS  # which imports this module
+
+    if name not in EVENTS:
+        nearest = difflib.get_close_matches(name.upper(), EVENTS, n=1, cutoff=0)[0]
+        raise ValueError(f"unknown type of event {name!r}; the nearest is {nearest!r}")
+    return name
+
+
+def _server_alone(url: HttpUrl) -> str:
+    """Many services put the credential in the path."""
+    return f"{url.scheme}://{url.host}:{url.port}/{urls.HIDDEN}"
+
+
 Duration = Annotated[timedelta, BeforeValidator(_duration), PlainSerializer(durations.spell, return_type=str)]
 Pattern = Annotated[str, AfterValidator(_inside)]
 
 
 class _Section(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True)
+    # An error's input, which may be a secret, would reach the log with a traceback.
+    model_config = ConfigDict(extra="forbid", frozen=True, hide_input_in_errors=True)
 
     @model_validator(mode="before")
     @classmethod
@@ -124,6 +151,14 @@ class ResourceSettings(_Section):
     apply: bool = True
 
 
+class WebhookSettings(_Section):
+    """One `[webhooks.NAME]` table. With no `types`, it gets every event."""
+
+    url: Annotated[HttpUrl, PlainSerializer(_server_alone, return_type=str)] = Field(repr=False)
+    secret: Annotated[SecretStr, BeforeValidator(_trimmed), AfterValidator(_signing_key)]
+    types: tuple[Annotated[str, AfterValidator(_event_type)], ...] | None = None
+
+
 class Config(_Section):
     """All settings in force. Sources are in their canonical spelling."""
 
@@ -131,6 +166,7 @@ class Config(_Section):
     yard: YardSettings = YardSettings()
     limits: Limits = Limits()
     resources: dict[Annotated[str, Field(pattern=NAME_PATTERN)], ResourceSettings] = Field(default_factory=dict)
+    webhooks: dict[Annotated[str, Field(pattern=NAME_PATTERN)], WebhookSettings] = Field(default_factory=dict)
 
     @model_validator(mode="after")
     def _companions_exist(self) -> "Config":
