@@ -1,6 +1,59 @@
-"""Sandboxes, checkpoints and all-or-nothing applies for fleets of agents."""
+"""Sandboxes, checkpoints and all-or-nothing applies for fleets of agents.
 
-from planyard.errors import PlanyardError
+The names in `__all__` are public, and nothing else in the package is.
+"""
 
-__all__ = ["PlanyardError"]
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from planyard.errors import (
+    BadRequest,
+    Cancelled,
+    Conflict,
+    GateFailed,
+    NotFound,
+    PlanyardError,
+    Stuck,
+    TimedOut,
+    Unavailable,
+    WrongState,
+)
+
+if TYPE_CHECKING:
+    from planyard.client.asynchronous import AsyncPlan, AsyncYard
+    from planyard.client.plan import Plan
+    from planyard.client.values import Change, Checkpoint, Diff, Environment, Event, Sandbox
+    from planyard.client.yard import Yard
+
+__all__ = [
+    "AsyncPlan",
+    "AsyncYard",
+    "BadRequest",
+    "Cancelled",
+    "Change",
+    "Checkpoint",
+    "Conflict",
+    "Diff",
+    "Environment",
+    "Event",
+    "GateFailed",
+    "NotFound",
+    "Plan",
+    "PlanyardError",
+    "Sandbox",
+    "Stuck",
+    "TimedOut",
+    "Unavailable",
+    "WrongState",
+    "Yard",
+]
 __version__ = "0.1.0"
+
+if not TYPE_CHECKING:
+    # Loaded on first use, as the command line needs none of them to start.
+    _MODULES = {"AsyncPlan": "asynchronous", "AsyncYard": "asynchronous", "Plan": "plan", "Yard": "yard"}
+
+    def __getattr__(name: str) -> object:
+        if name not in __all__:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(import_module(f"planyard.client.{_MODULES.get(name, 'values')}"), name)

@@ -146,6 +146,11 @@ class ResourceSettings(_Section):
     gate: str | None = Field(None, pattern=_NO_NUL)
     gate_timeout: Duration = timedelta(hours=1)
     gate_retries: int = Field(0, ge=0, le=10)
+    teardown: str | None = Field(None, pattern=_NO_NUL)
+    teardown_timeout: Duration = timedelta(minutes=2)
+    ports: tuple[Annotated[str, BeforeValidator(_trimmed), Field(pattern=r"^[A-Za-z0-9_]+$")], ...] = Field(
+        (), max_length=64
+    )
     env: str | None = Field(None, pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")
     companions: tuple[str, ...] = Field((), alias="with")
     apply: bool = True

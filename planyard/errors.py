@@ -33,6 +33,8 @@ class PlanyardError(Exception):
         self.hint = hint
         self.resource = resource
         self.rolled_back: list[str] = []
+        # The id of the plan that it is about, as the Python client raises it.
+        self.plan: str | None = None
         self.conflicts = found[:CONFLICTS_LISTED]
         self.conflict_count = len(found) if conflict_count is None else conflict_count
 
@@ -85,6 +87,12 @@ class Unavailable(PlanyardError):
     """The yard, or a server that it needs, does not answer."""
 
     code = "unavailable"
+
+
+class TimedOut(PlanyardError):
+    """The caller stopped waiting; the request goes on."""
+
+    code = "timed_out"
 
 
 class SetupFailed(PlanyardError):

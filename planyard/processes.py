@@ -30,7 +30,7 @@ def environment(register: Path, variables: Mapping[str, str]) -> dict[str, str]:
     inherited = {
         name: value
         for name, value in os.environ.items()
-        if name not in GIT_LOCAL_VARIABLES and not name.startswith("PLANYARD_RESOURCE_")
+        if name not in GIT_LOCAL_VARIABLES and not name.startswith(("PLANYARD_RESOURCE_", "PLANYARD_PORT_"))
     }
     return {**inherited, **variables, MARK: _mark(register)}
 

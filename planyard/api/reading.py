@@ -45,12 +45,16 @@ class GateRuns(Value):
 
 
 class Environment(Value):
-    """`register` is the folder, on the plan's host, where running commands are noted."""
+    """`register` is the folder, on the plan's host, where running commands are noted.
+
+    `mounts`, if asked for, are the paths that a container must have.
+    """
 
     plan: str
     host: str | None
     directory: str | None
     variables: dict[str, str]
+    mounts: list[str] | None
     commands: Annotated[Path, Field(serialization_alias="register")]
 
 
@@ -101,7 +105,7 @@ def logs(yard: TheYard, plan: ThePlan, limit: Annotated[int, Query(ge=1, le=100)
 
 
 @router.get("/plans/{plan}/environment", **needs("work"))
-async def environment(yard: TheYard, plan: ThePlan) -> Environment:
+async def environment(yard: TheYard, plan: ThePlan, *, mounts: bool = False) -> Environment:
     """What a command needs to run in the plan. Asking postpones the plan's expiry."""
 
     def use() -> Home:
@@ -118,6 +122,7 @@ async def environment(yard: TheYard, plan: ThePlan) -> Environment:
         host=plan.host if yard.fleet else None,
         directory=next((ref.path for ref in plan.sandboxes.values() if ref.path), None),
         variables=plan.variables,
+        mounts=await threads.MOUNTS.run(lambda: yard.ask(plan, "mounts", _DIFF_SECONDS)) if mounts else None,
         commands=home.commands(plan.id),
     )
 

@@ -21,6 +21,7 @@ _SECTIONS: dict[str, list[click.Command]] = {
         running.run,
         changing.open_,
         running.exec_,
+        running.env,
         changing.checkpoint,
         changing.rollback,
         landing.refresh,

@@ -17,13 +17,16 @@ _message = click.option("-m", "--message", help="The commit message.")
 @_message
 @click.option("--dry-run", is_flag=True, help="Only find the conflicts that an apply would meet now.")
 @click.option("--expect", metavar="CHECKPOINT", help="Refuse if the sandboxes have changed since this checkpoint.")
+@click.option("--stop", is_flag=True, help="First end the plan's `exec` commands, such as a dev server.")
 @options.no_wait
 @options.as_json
-def apply(plans: list[str], message: str | None, expect: str | None, *, dry_run: bool, **manner: bool) -> int:
+def apply(
+    plans: list[str], message: str | None, expect: str | None, *, dry_run: bool, stop: bool, **manner: bool
+) -> int:
     """Carry each plan's changes to its sources, all or nothing."""
     if dry_run:
         return request("dry-run", plans, {"expect": expect}, **manner)
-    return request("apply", plans, {"message": message, "expect": expect}, **manner)
+    return request("apply", plans, {"message": message, "expect": expect, "stop": stop}, **manner)
 
 
 @click.command(epilog=example("planyard refresh p-7k2m", "planyard refresh p-7k2m --reset db"))

@@ -59,7 +59,7 @@ def diff(plan: str, *, stat: bool, as_json: bool) -> None:
 @click.option("--last", type=click.IntRange(1, 100), default=20, show_default=True, help="How many runs.")
 @options.as_json
 def logs(plan: str, last: int, *, as_json: bool) -> None:
-    """Print the output of the gates that a plan has met."""
+    """Print the output of a plan's gates, and of a setup or teardown that failed."""
     runs = options.connect().logs(plan, last)
     for run in runs:
         (terminal.emit if as_json else views.gate_run)(run)

@@ -1,6 +1,7 @@
-"""The commands that run the user's command in a plan: exec and run."""
+"""The commands that run the user's command in a plan: exec and run; and env, for one run elsewhere."""
 
 import os
+import shlex
 from functools import partial
 
 import click
@@ -83,6 +84,23 @@ def run(
     if no_apply and not status:
         terminal.note(f"  review it with `planyard diff {name}`, then `planyard apply {name}`")
     return status
+
+
+@click.command(epilog=example('eval "$(planyard env p-7k2m)"', "planyard env p-7k2m --json | jq -r '.mounts[]'"))
+@options.plan
+@options.as_json
+def env(plan: str, *, as_json: bool) -> None:
+    """Print the variables that `exec` would set, and the paths that a container must mount."""
+    found = options.connect().environment(plan, mounts=True)
+    if as_json:
+        terminal.emit({name: found[name] for name in ("plan", "host", "directory", "variables", "mounts")})
+        return
+    for name, value in found["variables"].items():
+        terminal.out(f"export {name}={shlex.quote(value)}")
+    if found["directory"]:
+        terminal.out(f"# work in: {found['directory']}")
+    for path in found["mounts"]:
+        terminal.out(f"# mount: {path}")
 
 
 def _failure(plan: Json, program: str, status: int) -> PlanyardError | None:

@@ -38,6 +38,7 @@ def plan(found: Json) -> None:
         "title": found["title"],
         "reverts": found["reverts"],
         "labels": _labels(found),
+        "ports": " ".join(f"{name}={port}" for name, port in found["ports"].items()),
         "opened": local(found["created_at"]),
         "updated": local(found["updated_at"]),
         "clean-up": results.kept(found) or found["cleanup"],

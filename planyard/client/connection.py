@@ -1,16 +1,20 @@
 """The yard's HTTP API, with retries that carry a call through a restart."""
 
 import os
+import threading
 import time
 from collections.abc import Iterator, Sequence
+from contextvars import ContextVar
 from pathlib import Path
 from typing import Protocol
 from urllib.parse import quote, urlencode
 
 from planyard.client.transport import Json, Server, exchange
-from planyard.errors import NotFound, Unavailable
+from planyard.errors import NotFound, TimedOut, Unavailable
 
 LONG_POLL_SECONDS = 5
+# Set for a call that another thread may give up on.
+UNWANTED: ContextVar["threading.Event | None"] = ContextVar("unwanted", default=None)
 _PAGE = 1000
 _FIRST_CONTACT_SECONDS = 10
 
@@ -21,6 +25,10 @@ class Host(Protocol):
     @property
     def address(self) -> Path | Server:
         """Where the API is."""
+
+    @property
+    def variables(self) -> dict[str, str]:
+        """Those that point a `planyard` command at the same yard."""
 
     def ensure(self) -> None:
         """Start the yard unless it runs."""
@@ -38,12 +46,14 @@ class Connection:
         # A server that has never answered is more likely misspelt than restarting.
         self._is_known = not isinstance(host.address, Server)
 
-    def call(self, target: str, body: Json | None = None, *, timeout: float = 60) -> Json:
+    def call(self, target: str, body: Json | None = None, *, timeout: float = 60, for_ever: bool = False) -> Json:
         # The same key on every attempt, since an attempt may have been stored although its answer was lost.
         key = os.urandom(16).hex()
         deadline = None
         pause = 0.02
         while True:
+            if (unwanted := UNWANTED.get()) and unwanted.is_set():
+                raise TimedOut("nobody waits for the answer any more")
             self.host.ensure()
             try:
                 answer = exchange(self.host.address, target, body, key=key, timeout=timeout)
@@ -51,7 +61,7 @@ class Connection:
                 self.host.check()
                 self._is_known |= error.__cause__ is None
                 deadline = deadline or time.monotonic() + (self._patience if self._is_known else _FIRST_CONTACT_SECONDS)
-                if time.monotonic() >= deadline:
+                if time.monotonic() >= deadline and not (for_ever and self._is_known):
                     error.hint = error.hint or "`planyard status` says what runs, and where the logs are"
                     raise
             else:
@@ -66,8 +76,8 @@ class Connection:
     def submit(self, plan: str, action: str, request: Json) -> Json:
         return self.call(f"{_path(plan)}/{action}", request)
 
-    def receipt(self, request: int, wait: float) -> Json:
-        return self.call(f"/v1/requests/{request}?wait={wait:.3f}&until=settled")
+    def receipt(self, request: int, wait: float, until: str) -> Json:
+        return self.call(f"/v1/requests/{request}?wait={wait:.3f}&until={until}")
 
     def latest_receipt(self, plan: str) -> Json:
         return self.call(f"{_path(plan)}/request")
@@ -75,8 +85,8 @@ class Connection:
     def plan(self, plan: str) -> Json:
         return self.call(_path(plan))
 
-    def environment(self, plan: str) -> Json:
-        return self.call(f"{_path(plan)}/environment")
+    def environment(self, plan: str, *, mounts: bool = False) -> Json:
+        return self.call(f"{_path(plan)}/environment{'?mounts=true' * mounts}")
 
     def diff(self, plan: str, *, patch: bool) -> Json:
         return self.call(f"{_path(plan)}/diff?patch={str(patch).lower()}", timeout=120)
@@ -104,7 +114,7 @@ class Connection:
         if plan is not None:
             # Resolved once: a prefix may stop being unique while the log is followed.
             query["plan"] = self.plan(plan)["id"]
-        while (page := self.call(f"/v1/events?{_encode(query)}")["events"]) or follow:
+        while (page := self.call(f"/v1/events?{_encode(query)}", for_ever=follow)["events"]) or follow:
             for event in page:
                 query["after"] = int(event["sequence"])
                 yield event

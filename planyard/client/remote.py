@@ -4,18 +4,28 @@ import os
 from dataclasses import dataclass
 
 from planyard.client.transport import Server
+from planyard.home import Home
 
 
 @dataclass(frozen=True)
 class RemoteYard:
-    """Implements `Host`. Keeping it running is its operator's business."""
+    """Implements `Host`. Keeping it running is its operator's business. `home` tells which host the caller is on."""
 
     address: Server
+    home: Home
 
     @classmethod
     def from_environment(cls) -> "RemoteYard | None":
         url = os.environ.get("PLANYARD_URL", "").strip()
-        return cls(Server.at(url, os.environ.get("PLANYARD_TOKEN", ""))) if url else None
+        return cls(Server.at(url, os.environ.get("PLANYARD_TOKEN", "")), Home.locate()) if url else None
+
+    @property
+    def variables(self) -> dict[str, str]:
+        return {
+            "PLANYARD_URL": self.address.url.geturl(),
+            "PLANYARD_TOKEN": self.address.token,
+            "PLANYARD_HOME": str(self.home.path),
+        }
 
     def ensure(self) -> None:
         """Nothing can be started from here."""

@@ -2,17 +2,14 @@
 
 import math
 import time
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from typing import Literal
 
 from planyard.client.connection import LONG_POLL_SECONDS, Connection
 from planyard.client.transport import Json, Refused
-from planyard.errors import AlreadyDone, CleanupIncomplete, PlanyardError
+from planyard.errors import AlreadyDone, CleanupIncomplete, PlanyardError, TimedOut
 
-
-class TimedOut(PlanyardError):
-    """The caller stopped waiting; the request goes on."""
-
-    code = "timed_out"
+Until = Literal["done", "settled"]
 
 
 @dataclass(frozen=True)
@@ -33,6 +30,8 @@ class Ticket:
 
     receipt: Json
     repeated: bool = False
+    # Its outcome, or also the clean-up after that.
+    until: Until = "settled"
 
     def result(self) -> Result:
         receipt = self.receipt
@@ -52,25 +51,25 @@ class Ticket:
             if plan["state"] == "stuck":
                 trouble.code = "stuck"
                 return Result(plan, PlanyardError.from_json(trouble.to_json()))
-        return Result(plan, outcome=outcome, pending=not receipt["settled"], repeated=self.repeated)
+        return Result(plan, outcome=outcome, pending=not receipt[self.until], repeated=self.repeated)
 
 
-def submit(connection: Connection, plan: str, action: str, request: Json) -> Ticket:
+def submit(connection: Connection, plan: str, action: str, request: Json, until: Until = "settled") -> Ticket:
     try:
-        return Ticket(connection.submit(plan, action, request))
+        return Ticket(connection.submit(plan, action, request), until=until)
     except Refused as refusal:
         if not isinstance(refusal.error, AlreadyDone):
             raise
-    return Ticket(connection.latest_receipt(plan), repeated=True)
+    return Ticket(connection.latest_receipt(plan), repeated=True, until=until)
 
 
 def wait(connection: Connection, ticket: Ticket, deadline: float = math.inf) -> Result:
-    """Wait for the outcome and the clean-up after it. `deadline` is on the monotonic clock."""
+    """`deadline` is on the monotonic clock."""
     result = ticket.result()
     while result.pending:
         left = max(deadline - time.monotonic(), 0)
-        receipt = connection.receipt(ticket.receipt["request"], min(left, LONG_POLL_SECONDS))
-        result = Ticket(receipt, ticket.repeated).result()
+        receipt = connection.receipt(ticket.receipt["request"], min(left, LONG_POLL_SECONDS), ticket.until)
+        result = replace(ticket, receipt=receipt).result()
         if result.pending:
             connection.host.check()
             if time.monotonic() >= deadline:

@@ -19,6 +19,7 @@ class PlanOpened(Payload):
 
     sandboxes: dict[str, SandboxRef]
     warnings: list[str]
+    ports: dict[str, int] = {}
 
 
 class OpenFailed(Failure):
@@ -119,6 +120,7 @@ class PlanCleanedUp(Payload):
     event_type = "PLAN_CLEANED_UP"
 
     resources: list[str]
+    warnings: list[str] = []
 
 
 class PlanRetained(Payload):

@@ -84,6 +84,7 @@ class ApplyRequested(Request):
 
     message: Text | None = None
     expect: Word | None = None
+    stop: bool = Field(default=False, description="First end the commands that run under `exec`.")
 
 
 class DryRunRequested(Request):

@@ -4,6 +4,7 @@ from planyard.errors import Abandoned, PlanyardError, SourceMoved
 from planyard.events.outcomes import DryRunPassed, PlanApplied
 from planyard.events.requests import ApplyRequested, DryRunRequested
 from planyard.handlers.boarding import Boarding, offer
+from planyard.handlers.commands import end_trial
 from planyard.handlers.gates import Gates
 from planyard.handlers.job import Job
 from planyard.plans.assignment import StartOver
@@ -14,7 +15,7 @@ def apply(job: Job, request: ApplyRequested) -> PlanApplied:
     """Change every source or none, for the plan at the head of the line and those that can land with it."""
     if job.resumed:
         return _resume(job)
-    job.sandboxes.remove_trial()  # a killed worker's, as this attempt may end before any gate
+    end_trial(job)  # a killed worker's, as this attempt may end before any gate
     job.sandboxes.check_unclaimed(job.journal)
     with Boarding(job) as boarding:
         gates = Gates(job, boarding)

@@ -28,10 +28,12 @@ _THREADS = 4
 
 def offer(plan: Plan, sandboxes: SandboxManager, request: ApplyRequested) -> Offer:
     """Freeze a plan."""
+    if request.stop:
+        sandboxes.stop_commands()
     if running := processes.running(sandboxes.site.commands):
         raise CommandRunning(
             f"a command is still running under `exec` (process {running[0].pid})",
-            hint="let it finish or stop it, and apply again",
+            hint="let it finish, or end it with `planyard apply --stop`",
         )
     changed = sandboxes.freeze_all(request.expect and plan.checkpoint(request.expect).id)
     return Offer(sandboxes, plan.commit_message(request.message), changed)

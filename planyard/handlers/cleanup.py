@@ -1,9 +1,12 @@
 """PLAN_CANCELLED, PLAN_APPLIED and PLAN_CLEANUP_REQUESTED: what is left of a plan that has ended."""
 
+from datetime import datetime
+
 from planyard.errors import PlanyardError
 from planyard.events.envelope import Payload
 from planyard.events.outcomes import PlanApplied, PlanCleanedUp, PlanRetained
 from planyard.events.requests import PlanCancelled
+from planyard.handlers.commands import end_trial, tear_down
 from planyard.handlers.job import Job
 from planyard.plans.tables import now
 from planyard.sandbox import landed
@@ -15,9 +18,7 @@ def after_cancel(job: Job, request: PlanCancelled) -> PlanCleanedUp | PlanRetain
     policy = job.config.sandbox.cleanup
     if job.sandboxes.are_whole() and (request.keep or policy != "always"):
         until = None if policy == "never" else now() + job.config.sandbox.retention
-        return PlanRetained(
-            reason=request.reason or "asked for" if request.keep else f"cleanup = {policy}", until=until
-        )
+        return _retain(job, request.reason or "asked for" if request.keep else f"cleanup = {policy}", until)
     return clean_up(job, request)
 
 
@@ -28,17 +29,25 @@ def after_apply(job: Job, event: PlanApplied) -> PlanCleanedUp | PlanRetained:
         job.sandboxes.settle_all()
         landed.keep(job.sandboxes, event.applied)
         if job.config.sandbox.cleanup == "never":
-            return PlanRetained(reason="cleanup = never", until=None)
+            return _retain(job, "cleanup = never")
         try:
             newer = job.sandboxes.changed_since_apply()
         except PlanyardError as error:
-            return PlanRetained(reason=f"it may hold work that was not applied ({error.message})", until=None)
+            return _retain(job, f"it may hold work that was not applied ({error.message})")
         if newer:
-            return PlanRetained(reason=f"{', '.join(map(repr, newer))} changed after the apply began", until=None)
+            return _retain(job, f"{', '.join(map(repr, newer))} changed after the apply began")
     return clean_up(job, event)
 
 
 def clean_up(job: Job, _request: Payload) -> PlanCleanedUp:
-    """Remove the sandboxes and checkpoints. Safe to run again."""
+    """Run the teardowns, then remove the sandboxes and checkpoints. Safe to run again."""
+    end_trial(job)
+    warnings = tear_down(job, job.sandboxes.site)
     job.sandboxes.cleanup_all(was_open=any(ref.path or ref.url for ref in job.plan.sandboxes.values()))
-    return PlanCleanedUp(resources=list(job.plan.sandboxes))
+    return PlanCleanedUp(resources=list(job.plan.sandboxes), warnings=warnings)
+
+
+def _retain(job: Job, reason: str, until: datetime | None = None) -> PlanRetained:
+    end_trial(job)
+    job.sandboxes.stop_services()
+    return PlanRetained(reason=reason, until=until)

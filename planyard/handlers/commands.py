@@ -1,22 +1,114 @@
-"""Running the config's commands for a plan."""
+"""Running the config's commands in a plan's sandboxes, or in a gate's."""
 
-from collections.abc import Callable
-from dataclasses import replace
-from datetime import timedelta
+import time
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Literal
 
-from planyard import urls
-from planyard.plans.records import Plan
-from planyard.sandbox import commands
+from pydantic import TypeAdapter
+
+from planyard import processes, urls
+from planyard.config import ResourceSettings
+from planyard.events.values import SandboxRef
+from planyard.handlers.job import Job
+from planyard.plans import gate_runs
+from planyard.plans.tables import now
+from planyard.sandbox import commands, disk, ports
 from planyard.sandbox.strategy import Site
 
+Step = Literal["setup", "gate", "teardown"]
 
-def run_in(
-    plan: Plan, site: Site, resource: str, command: str, limit: timedelta, check: Callable[[], None]
-) -> commands.Ran:
-    """In the root of that resource's sandbox. The output comes without the passwords of the plan's sources."""
-    where = Path(plan.sandboxes[resource].path or site.sandboxes)
-    ran = commands.run(command, where, plan.variables, register=site.commands, limit=limit, check=check)
-    for each in plan.resources:
-        ran = replace(ran, output=urls.scrub(ran.output, each.source))
-    return ran
+_REFS = TypeAdapter(dict[str, SandboxRef])
+# Exists from before the first setup until the teardowns have run, and holds the sandboxes that they ran in.
+_SET_UP = "set-up"
+
+
+@dataclass(frozen=True)
+class Failure:
+    """A command that did not succeed."""
+
+    resource: str
+    step: Step
+    ran: commands.Ran
+
+
+def settings_of(job: Job) -> dict[str, ResourceSettings]:
+    found = {each.name: job.config.settings_for(each.source, each.configured_as) for each in job.plan.resources}
+    return {name: settings for name, settings in found.items() if settings}
+
+
+class Commands:
+    """Those of the job's resources, at one site."""
+
+    def __init__(self, job: Job, site: Site, refs: dict[str, SandboxRef]) -> None:
+        self._job, self._site, self._settings = job, site, settings_of(job)
+        self._plan = job.plan.model_copy(update={"sandboxes": refs, "ports": ports.of(site)})
+
+    @classmethod
+    def begin(cls, job: Job, site: Site, refs: dict[str, SandboxRef]) -> "Commands":
+        """For sandboxes that have just been made."""
+        settings = settings_of(job).values()
+        ports.allot(site, sorted({name.upper() for each in settings for name in each.ports}))
+        if any(each.setup or each.teardown for each in settings):
+            disk.write(site.folder / _SET_UP, _REFS.dump_json(refs))
+        return cls(job, site, refs)
+
+    def run(
+        self, step: Step, check: Callable[[], None], merged: list[str], concerned: Collection[str]
+    ) -> Failure | None:
+        """Each resource's in turn, until one fails. A gate's output is kept, and any other's if it fails."""
+        failures = (self._run(name, step, check, merged, concerned) for name in self._settings)
+        return next(filter(None, failures), None)
+
+    def tear_down(self) -> list[str]:
+        """All of them, whatever fails. Returns warnings."""
+        plan = [self._plan.id]
+        failures = filter(
+            None, (self._run(name, "teardown", lambda: None, plan, plan) for name in reversed(self._settings))
+        )
+        return [f"the teardown of {each.resource!r} {each.ran.ending}" for each in failures]
+
+    def _run(
+        self, name: str, step: Step, check: Callable[[], None], merged: list[str], concerned: Collection[str]
+    ) -> Failure | None:
+        settings, plan, site = self._settings[name], self._plan, self._site
+        if not (command := getattr(settings, step)):
+            return None
+        started_at, began = now(), time.monotonic()
+        where = Path(plan.sandboxes[name].path or site.sandboxes)
+        limit = getattr(settings, f"{step}_timeout")
+        # A sandbox that was deleted can still have a container to stop.
+        ran = commands.run(
+            command,
+            where if where.is_dir() else site.folder,
+            plan.variables,
+            register=site.services,
+            limit=limit,
+            check=check,
+        )
+        for each in plan.resources:
+            ran = replace(ran, output=urls.scrub(ran.output, each.source))
+        if step == "gate" or ran.failure:
+            timing = {"started_at": started_at, "seconds": round(time.monotonic() - began, 3)}
+            said = {"resource": name, "step": step, "plans": merged, "failure": ran.failure, "output": ran.output}
+            with self._job.work.database.writing() as connection:
+                gate_runs.add(connection, gate_runs.GateRun.model_validate(timing | said), concerned)
+        return Failure(name, step, ran) if ran.failure else None
+
+
+def tear_down(job: Job, site: Site) -> list[str]:
+    """If the site was set up; once, unless the worker dies meanwhile. Returns warnings."""
+    marker = site.folder / _SET_UP
+    if not marker.exists():
+        return []
+    warnings = Commands(job, site, _REFS.validate_json(marker.read_bytes())).tear_down()
+    marker.unlink()
+    return warnings
+
+
+def end_trial(job: Job) -> None:
+    """Remove the sandboxes of a gate that broke off."""
+    processes.stop(job.sandboxes.trial_site.services)
+    tear_down(job, job.sandboxes.trial_site)
+    job.sandboxes.remove_trial()

@@ -5,10 +5,10 @@ from collections.abc import Mapping
 from planyard.errors import BadConfig, SetupFailed
 from planyard.events.outcomes import PlanOpened
 from planyard.events.requests import OpenRequested, RevertRequested
-from planyard.handlers.commands import run_in
+from planyard.handlers.commands import Commands, settings_of, tear_down
 from planyard.handlers.job import Job
 from planyard.plans import records
-from planyard.sandbox import landed
+from planyard.sandbox import landed, ports
 from planyard.sandbox.locks import Busy
 from planyard.sandbox.strategy import Landed
 
@@ -32,21 +32,16 @@ def _open(job: Job, reverting: Mapping[str, Landed]) -> PlanOpened:
         # Or its setup and its gate would be skipped in silence.
         for name in {str(each.configured_as) for each in job.plan.resources} - job.config.resources.keys():
             raise BadConfig(f"the config of {job.plan.host!r} has no resource {name!r}", hint="give all hosts the same")
-    setups = {
-        resource.name: settings
-        for resource in job.plan.resources
-        if (settings := job.config.resources.get(resource.configured_as or "")) and settings.setup
-    }
-    with job.turn_for_commands(needed=bool(setups)):
-        landed.forget(job.sandboxes.site.home, job.plan.id)  # that of an earlier plan with this id
+    site = job.sandboxes.site
+    with job.turn_for_commands(needed=any(each.setup for each in settings_of(job).values())):
+        landed.forget(site.home, job.plan.id)  # that of an earlier plan with this id
+        tear_down(job, site)  # after an attempt that broke off
         warnings = job.sandboxes.create_all(job.journal, reverting)
-        plan = job.plan.model_copy(update={"sandboxes": job.sandboxes.refs()})
-        for name, settings in setups.items():
-            ran = run_in(
-                plan, job.sandboxes.site, name, str(settings.setup), settings.setup_timeout, job.work.check_wanted
+        refs, own = job.sandboxes.refs(), [job.plan.id]
+        if failure := Commands.begin(job, site, refs).run("setup", job.work.check_wanted, own, own):
+            hint = "mend `setup` in the config, and open again"
+            raise SetupFailed(
+                f"the setup of {failure.resource!r} {failure.ran.ending}", hint=hint, resource=failure.resource
             )
-            if ran.failure:
-                hint = "mend `setup` in the config, and open again"
-                raise SetupFailed(f"the setup of {name!r} {ran.ending}", hint=hint, resource=name)
     job.sandboxes.start_all(reverting)
-    return PlanOpened(sandboxes=plan.sandboxes, warnings=warnings)
+    return PlanOpened(sandboxes=refs, warnings=warnings, ports=ports.of(site))

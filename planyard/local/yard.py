@@ -30,6 +30,10 @@ class LocalYard:
     def address(self) -> Path:
         return self.home.api_socket
 
+    @property
+    def variables(self) -> dict[str, str]:
+        return {"PLANYARD_HOME": str(self.home.path), "PLANYARD_URL": ""}
+
     def ensure(self) -> None:
         with self._control() as lock:
             if self._claim(lock):

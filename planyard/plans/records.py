@@ -37,6 +37,7 @@ class Plan(Value):
     # Its host is down.
     unreachable: bool = False
     sandboxes: dict[str, SandboxRef]
+    ports: dict[str, int]
     created_at: datetime
     updated_at: datetime
     expires_at: datetime
@@ -59,7 +60,9 @@ class Plan(Value):
     @property
     def variables(self) -> dict[str, str]:
         """What commands in the plan find in their environment."""
-        variables = {"PLANYARD_PLAN": self.id}
+        variables = {"PLANYARD_PLAN": self.id} | {
+            f"PLANYARD_PORT_{name}": str(port) for name, port in self.ports.items()
+        }
         for resource in self.resources:
             ref = self.sandboxes[resource.name]
             place = ref.path or _usable(ref.url, resource.source) or ""

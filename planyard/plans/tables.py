@@ -76,6 +76,7 @@ plans = Table(
     # The refresh that its work stands on, by the checkpoint which that took.
     Column("base", Text),
     Column("reverts", Text),
+    Column("ports", JSON, nullable=False, server_default="{}"),
     # The journal of an attempt that was given up while its host was down, for that host to tidy up after.
     Column("abandoned", JSON(none_as_null=True)),
     Column("applied", JSON),

@@ -58,7 +58,7 @@ def enqueue(connection: Connection, event: Event, **overrides: object) -> int:
 def _own_changes(connection: Connection, plan: Plan, payload: Payload, data: dict[str, Any]) -> dict[str, Any]:
     match payload:
         case outcomes.PlanOpened():
-            return {"sandboxes": data["sandboxes"]}
+            return {"sandboxes": data["sandboxes"], "ports": data["ports"]}
         case outcomes.CheckpointCreated(checkpoint=checkpoint):
             _add_checkpoint(connection, plan, checkpoint)
         case outcomes.RolledBack(saved=checkpoint, restored=restored):

@@ -65,7 +65,9 @@ class SandboxManager:
         self.cleanup_all()
         with self._claimed(journal, self.sandboxes, shared=True):
             self.site.make([sandbox.resource for sandbox in self.sandboxes])
-            warnings = each(self.sandboxes, lambda sandbox: reverting.get(sandbox.name, sandbox).create())
+            warnings = each(
+                self.sandboxes, lambda sandbox: reverting.get(sandbox.name, sandbox).create() + sandbox.cautions()
+            )
         return [f"{name!r}: {warning}" for name in warnings for warning in warnings[name]]
 
     def start_all(self, reverting: Mapping[str, Landed] = MappingProxyType({})) -> None:
@@ -176,13 +178,13 @@ class SandboxManager:
         """Sandboxes for a gate, not yet filled."""
         self.remove_trial()
         resources = [sandbox.resource.writable() for sandbox in self.sandboxes]
-        self._trial_site.make(resources)
-        return SandboxManager(self._trial_site, resources)
+        self.trial_site.make(resources)
+        return SandboxManager(self.trial_site, resources)
 
     def remove_trial(self) -> None:
-        site = self._trial_site
+        site = self.trial_site
         if site.folder.exists():
-            processes.stop(site.commands)
+            processes.stop(site.services)
             if (site.folder / site.RESOURCES).exists():
                 each(SandboxManager(site, site.resources()).sandboxes, lambda sandbox: sandbox.clean_up())
                 (site.folder / site.RESOURCES).unlink()
@@ -208,7 +210,13 @@ class SandboxManager:
 
     def stop_commands(self) -> None:
         processes.stop(self.site.commands)
-        self.remove_trial()
+
+    def stop_services(self) -> None:
+        processes.stop(self.site.services)
+
+    def mounts(self) -> list[Path]:
+        """What a container must have, at the same paths."""
+        return [self.site.sandboxes, *(path for sandbox in self.sandboxes for path in sandbox.needs())]
 
     def cleanup_all(self, *, was_open: bool = False) -> None:
         """Remove every trace of the plan from this host and from its sources."""
@@ -217,6 +225,8 @@ class SandboxManager:
             self.site.make([sandbox.resource for sandbox in self.sandboxes])
         if self.site.folder.exists():
             self.stop_commands()
+            self.stop_services()
+            self.remove_trial()
             # Empty, so that it can be made on a full disk. From here on, missing files are not the plan's work.
             self._removal_marker.touch()
             disk.flush([self.site.home.plans])
@@ -228,7 +238,7 @@ class SandboxManager:
         disk.flush([self.site.home.plans])
 
     @property
-    def _trial_site(self) -> Site:
+    def trial_site(self) -> Site:
         return replace(self.site, base=None, is_trial=True)
 
     @property

@@ -41,8 +41,13 @@ class Site:
 
     @property
     def commands(self) -> Path:
-        """The register of the commands that run here."""
+        """The register of the commands that run here under `exec`."""
         return self.folder / "commands"
+
+    @property
+    def services(self) -> Path:
+        """The register of the config's commands, and of what they have left running."""
+        return self.folder / "services"
 
     @property
     def sandboxes(self) -> Path:
@@ -238,6 +243,14 @@ class Sandbox(ABC):
 
     @abstractmethod
     def prepared_apply(self, attempt: Path) -> Change: ...
+
+    def cautions(self) -> list[str]:
+        """Warnings about what `create` has made."""
+        return []
+
+    def needs(self) -> list[Path]:
+        """The folders outside the plan's own that working in the sandbox takes."""
+        return []
 
     def revive(self) -> None:  # noqa: B027
         """Bring back what does not outlast a restart of the machine."""

@@ -39,6 +39,12 @@ def revive(yard: Yard, plan: str) -> None:
         sandboxes.revive_all()
 
 
+def mounts(yard: Yard, plan: str) -> list[str]:
+    with _holding(yard, plan) as (found, sandboxes):
+        _check_in_use(found)
+        return [str(path) for path in sandboxes.mounts()]
+
+
 def _check_in_use(plan: Plan) -> None:
     if plan.state != "open" and plan.cleanup != "retained":
         raise states.refusal(plan.id, plan.state)
@@ -58,4 +64,4 @@ def _holding(yard: Yard, plan: str) -> Iterator[tuple[Plan, SandboxManager]]:
         runner.wake_if_due(yard, plan)
 
 
-QUESTIONS: dict[str, Callable[..., object]] = {"diff": diff, "revive": revive, "collect": collect}
+QUESTIONS: dict[str, Callable[..., object]] = {"diff": diff, "revive": revive, "mounts": mounts, "collect": collect}

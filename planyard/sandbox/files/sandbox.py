@@ -51,6 +51,16 @@ class FileSandbox(Sandbox):
     def ref(self) -> SandboxRef:
         return SandboxRef(strategy=self.resource.strategy, source=self.resource.source, path=str(self.path))
 
+    def cautions(self) -> list[str]:
+        root = os.fsencode(self.path)
+        folders = {path.rstrip(b"/").removesuffix(b"/pyvenv.cfg") for path in self.patterns.to_include(root)}
+        return [
+            f"`include` copied the virtualenv {readable(folder)}, whose scripts and editable installs still point at"
+            " the original; make one in `setup` instead"
+            for folder in sorted(folders)
+            if os.path.isfile(os.path.join(root, folder, b"pyvenv.cfg"))
+        ]
+
     def link_databases(self) -> None:
         """An application that opens its SQLite file by a relative path then finds the plan's copy."""
         for path, name in self.resource.databases.items():

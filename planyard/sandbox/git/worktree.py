@@ -76,6 +76,9 @@ class GitSandbox(FileSandbox):
             # Or `git checkout` would put a tracked database back in its link's place.
             git.attempt("update-index", "--skip-worktree", "--", database, allowed=(0, 128))
 
+    def needs(self) -> list[Path]:
+        return [Path(self.link.common)]
+
     def mark_start(self) -> None:
         super().mark_start()
         self._git_files.mark_start(shelf=None)

@@ -1,0 +1,128 @@
+"""The Python client for asyncio. Each call is the synchronous one, in a thread of its own."""
+
+import asyncio
+import contextvars
+import os
+import threading
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterable, Mapping, Sequence
+from concurrent.futures import Future
+from contextlib import asynccontextmanager
+from functools import partial, wraps
+from typing import Any, Concatenate, ParamSpec, Protocol, TypeVar, Unpack
+
+from planyard.client.connection import UNWANTED
+from planyard.client.plan import Plan, PlanView
+from planyard.client.values import Event
+from planyard.client.yard import Options, Resources, Yard
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+class _Wrapper(Protocol):
+    @property
+    def _sync(self) -> Any: ...  # noqa: ANN401
+
+
+async def _in_a_thread(call: Callable[[], T]) -> T:
+    """Not the loop's pool, which a few long waits would fill. If the task is cancelled, the thread stops waiting."""
+    ended: Future[T] = Future()
+    unwanted, context = threading.Event(), contextvars.copy_context()
+
+    def work() -> None:
+        UNWANTED.set(unwanted)
+        try:
+            ended.set_result(call())
+        except BaseException as error:  # noqa: BLE001 - raised in the task
+            ended.set_exception(error)
+
+    ended.set_running_or_notify_cancel()
+    threading.Thread(target=context.run, args=(work,), daemon=True).start()
+    try:
+        return await asyncio.wrap_future(ended)
+    finally:
+        unwanted.set()
+
+
+def _awaited(method: Callable[Concatenate[Any, P], T]) -> Callable[Concatenate[_Wrapper, P], Coroutine[Any, Any, T]]:
+    @wraps(method)
+    async def call(self: _Wrapper, /, *arguments: P.args, **options: P.kwargs) -> T:
+        return await _in_a_thread(partial(method, self._sync, *arguments, **options))
+
+    return call
+
+
+class AsyncPlan(PlanView):
+    """As `Plan`, with methods to await. Cancelling a task stops only its waiting: the request goes on."""
+
+    def __init__(self, plan: Plan) -> None:
+        super().__init__(plan.data)
+        self._sync = plan
+
+    reload = _awaited(Plan.reload)
+    checkpoint = _awaited(Plan.checkpoint)
+    rollback = _awaited(Plan.rollback)
+    refresh = _awaited(Plan.refresh)
+    diff = _awaited(Plan.diff)
+    dry_run = _awaited(Plan.dry_run)
+    apply = _awaited(Plan.apply)
+    push = _awaited(Plan.push)
+    cancel = _awaited(Plan.cancel)
+    resolve = _awaited(Plan.resolve)
+    wait = _awaited(Plan.wait)
+    logs = _awaited(Plan.logs)
+    environment = _awaited(Plan.environment)
+    run = _awaited(Plan.run)
+
+    async def revert(self, *, apply: bool = True) -> "AsyncPlan":
+        return AsyncPlan(await _in_a_thread(partial(self._sync.revert, apply=apply)))
+
+
+class AsyncYard:
+    """As `Yard`, with methods to await."""
+
+    def __init__(
+        self, url: str | None = None, *, token: str | None = None, home: str | os.PathLike[str] | None = None
+    ) -> None:
+        self._sync = Yard(url, token=token, home=home)
+
+    status = _awaited(Yard.status)
+    config = _awaited(Yard.config)
+    gc = _awaited(Yard.gc)
+    drain = _awaited(Yard.drain)
+
+    async def open(self, resources: Resources, **options: Unpack[Options]) -> AsyncPlan:
+        return AsyncPlan(await _in_a_thread(partial(self._sync.open, resources, **options)))
+
+    @asynccontextmanager
+    async def plan(self, resources: Resources, **options: Unpack[Options]) -> AsyncIterator[AsyncPlan]:
+        block = self._sync.plan(resources, **options)
+        yield AsyncPlan(await _in_a_thread(block.__enter__))
+        await _in_a_thread(partial(block.__exit__, None, None, None))
+
+    async def get(self, plan: str) -> AsyncPlan:
+        return AsyncPlan(await _in_a_thread(partial(self._sync.get, plan)))
+
+    async def plans(
+        self, *, state: str | Sequence[str] = (), labels: Mapping[str, str] | None = None
+    ) -> list[AsyncPlan]:
+        return await _plans(partial(self._sync.plans, state=state, labels=labels))
+
+    async def apply(self, plans: Iterable[AsyncPlan | str], message: str | None = None) -> list[AsyncPlan]:
+        return await _plans(partial(self._sync.apply, _unwrapped(plans), message))
+
+    async def cancel(self, plans: Iterable[AsyncPlan | str], *, keep: bool = False) -> list[AsyncPlan]:
+        return await _plans(partial(self._sync.cancel, _unwrapped(plans), keep=keep))
+
+    async def events(self, *, after: int = 0, plan: str | None = None, follow: bool = True) -> AsyncIterator[Event]:
+        events = self._sync.events(after=after, plan=plan, follow=follow)
+        while event := await _in_a_thread(lambda: next(events, None)):
+            yield event
+
+
+async def _plans(call: Callable[[], list[Plan]]) -> list[AsyncPlan]:
+    return [AsyncPlan(plan) for plan in await _in_a_thread(call)]
+
+
+def _unwrapped(plans: Iterable[AsyncPlan | str]) -> list[Plan | str]:
+    return [each if isinstance(each, str) else each._sync for each in plans]

@@ -1,0 +1,145 @@
+"""The Python client's way in."""
+
+import logging
+import math
+import os
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from datetime import timedelta
+from pathlib import Path
+from typing import Any, TypedDict, Unpack
+
+from planyard.client.connection import Connection
+from planyard.client.plan import Plan, raising
+from planyard.client.remote import RemoteYard
+from planyard.client.transport import Server
+from planyard.client.values import Event
+from planyard.client.waiting import Ticket
+from planyard.errors import PlanyardError
+from planyard.fleet import own_host
+from planyard.home import Home
+from planyard.local.yard import LocalYard
+
+Resources = Mapping[str, str | os.PathLike[str]] | Sequence[str]
+
+log = logging.getLogger("planyard")
+
+
+class Options(TypedDict, total=False):
+    """Those of `planyard open`. `strategies` and `branches` are by the resource's name."""
+
+    id: str | None
+    title: str | None
+    labels: Mapping[str, str]
+    strategies: Mapping[str, str]
+    branches: Mapping[str, str]
+    ttl: timedelta | str | None
+    host: str | None
+
+
+class Yard:
+    """The server at `url` or `PLANYARD_URL`, or else the local yard, which starts on first use. Thread-safe."""
+
+    def __init__(
+        self, url: str | None = None, *, token: str | None = None, home: str | os.PathLike[str] | None = None
+    ) -> None:
+        self._home = Home(Path(home).expanduser().resolve()) if home else Home.locate()
+        url = url or (None if home else os.environ.get("PLANYARD_URL", "").strip())
+        self._is_remote = bool(url)
+        if url:
+            self._connection = Connection(
+                RemoteYard(Server.at(url, token or os.environ.get("PLANYARD_TOKEN", "")), self._home)
+            )
+        else:
+            self._connection = Connection(LocalYard(self._home, log.info))
+
+    def open(self, resources: Resources, **options: Unpack[Options]) -> Plan:
+        """`resources` are sources by name, or names from the config."""
+        wanted: list[Any] = [resources] if isinstance(resources, str) else list(resources)
+        if isinstance(resources, Mapping):
+            wanted = [{"name": name, "source": os.fspath(source)} for name, source in resources.items()]
+        request: dict[str, Any] = {
+            name: dict(each) if isinstance(each, Mapping) else each for name, each in options.items()
+        }
+        if isinstance(ttl := options.get("ttl"), timedelta):
+            request["ttl"] = f"{math.ceil(ttl.total_seconds())}s"
+        request |= {"near": own_host(self._home)} if self._is_remote else {"directory": str(Path.cwd())}
+        with raising():
+            ticket = Ticket(self._connection.open(request | {"resources": wanted}))
+        plan = Plan(self._connection, ticket.receipt["plan"])
+        for warning in plan._settle(ticket).outcome.get("data", {}).get("warnings", ()):
+            log.warning("plan %s: %s", plan.id, warning)
+        return plan
+
+    @contextmanager
+    def plan(self, resources: Resources, **options: Unpack[Options]) -> Iterator[Plan]:
+        """Open a plan, and apply it when the block ends. After an exception it stays open, with its work."""
+        plan = self.open(resources, **options)
+        yield plan
+        if plan.state == "open":  # the block may have applied or cancelled it
+            plan.apply()
+
+    def get(self, plan: str) -> Plan:
+        """By its id, or a unique prefix of a generated id."""
+        with raising():
+            return Plan(self._connection, self._connection.plan(plan))
+
+    def plans(self, *, state: str | Sequence[str] = (), labels: Mapping[str, str] | None = None) -> list[Plan]:
+        """Oldest first."""
+        states, pairs = [state] if isinstance(state, str) else state, [f"{k}={v}" for k, v in (labels or {}).items()]
+        with raising():
+            return [Plan(self._connection, each) for each in self._connection.plans(states, pairs)]
+
+    def apply(self, plans: Iterable[Plan | str], message: str | None = None) -> list[Plan]:
+        """Request all at once. Returns each plan as it ended; one that was not applied has an `error`."""
+        return self._for_all(plans, "apply", message=message)
+
+    def cancel(self, plans: Iterable[Plan | str], *, keep: bool = False) -> list[Plan]:
+        """As `apply`."""
+        return self._for_all(plans, "cancel", keep=keep)
+
+    def events(self, *, after: int = 0, plan: str | None = None, follow: bool = True) -> Iterator[Event]:
+        """The events after a sequence, in order. With `follow` it waits for more, through any restart of the yard."""
+        with raising():
+            yield from map(Event._read, self._connection.events(plan, after, follow=follow))
+
+    def status(self) -> dict[str, Any]:
+        """Hosts, plans and queue depths."""
+        with raising():
+            return self._connection.call("/v1/status")
+
+    def config(self) -> dict[str, Any]:
+        """Where the config is, and what is in force."""
+        with raising():
+            return self._connection.call("/v1/config")
+
+    def gc(self, plans: Sequence[str] = (), *, everything: bool = False, dry_run: bool = False) -> dict[str, Any]:
+        """Returns what was `removed`, and what `failed`."""
+        with raising():
+            return self._connection.collect_garbage(plans, everything=everything, dry_run=dry_run)
+
+    def drain(self, host: str, *, undo: bool = False) -> None:
+        """Open no new plans on a fleet's host."""
+        with raising():
+            self._connection.drain(host, draining=not undo)
+
+    def _for_all(self, given: Iterable[Plan | str], action: str, **request: object) -> list[Plan]:
+        plans = [self.get(each) if isinstance(each, str) else each for each in given]
+
+        @contextmanager
+        def noting(plan: Plan) -> Iterator[None]:
+            try:
+                yield
+            except PlanyardError as error:
+                if error.plan is None:  # it is the yard that fails, not this plan
+                    raise
+                plan.data["error"] = error.to_json()
+
+        tickets = []
+        for plan in plans:
+            with noting(plan):
+                tickets.append((plan, plan._ask(action, **request)))
+        for plan, ticket in tickets:
+            with noting(plan):
+                plan._settle(ticket)
+        return plans
