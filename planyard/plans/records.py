@@ -1,12 +1,14 @@
 """Plans as they are read."""
 
+import json
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
 from pydantic import Field
-from sqlalchemy import Connection, Select, exists, func, select
+from pydantic_core import from_json
+from sqlalchemy import JSON, Connection, Select, Text, cast, exists, func, select
 
 from planyard import urls
 from planyard.errors import BadRequest, NotFound
@@ -17,6 +19,10 @@ from planyard.plans.tables import plans
 
 IS_UNFINISHED = plans.c.state.in_(UNFINISHED) | (plans.c.cleanup == "pending")
 IS_UNREACHABLE = exists().where(tables.hosts.c.name == plans.c.host, ~tables.hosts.c.live)
+# These are fetched as text, since the drivers' own parsing would be a third of the time that a list takes.
+_JSON = [column.name for column in plans.c if isinstance(column.type, JSON)]
+_COLUMNS: dict[str, Any] = {column.name: cast(column, Text) if column.name in _JSON else column for column in plans.c}
+_COLUMNS["unreachable"] = IS_UNREACHABLE.label("unreachable")
 _ahead = tables.line.alias("ahead")
 _PLACES = (
     select(tables.line.c.plan_id, func.count(_ahead.c.plan_id.distinct()))
@@ -146,24 +152,30 @@ def matching(connection: Connection, wanted: Selection, after: int, limit: int) 
     for key, value in wanted.labels:
         label = tables.labels.c
         query = query.where(exists().where(label.plan_id == plans.c.id, label.key == key, label.value == value))
-    return load(connection, query)
+    return load(connection, query, query.with_only_columns(plans.c.id))
 
 
 def count_unfinished(connection: Connection) -> int:
     return connection.execute(select(func.count()).where(IS_UNFINISHED)).scalar_one()
 
 
-def load(connection: Connection, query: Select[Any]) -> list[Plan]:
-    query = query.add_columns(IS_UNREACHABLE.label("unreachable"))
-    found: dict[str, dict[str, Any]] = {
-        row["id"]: {**row, "labels": {}, "checkpoints": []} for row in connection.execute(query).mappings()
-    }
+def load(connection: Connection, query: Select[Any], ids: Select[Any] | None = None) -> list[Plan]:
+    """`ids` selects the same plans' ids, which for many is quicker than sending them back one by one."""
+    found: dict[str, dict[str, Any]] = {}
+    for row in connection.execute(query.with_only_columns(*_COLUMNS.values())).all():
+        fields = dict(zip(_COLUMNS, row, strict=True), labels={}, checkpoints=[])
+        for name in _JSON:
+            fields[name] = fields[name] and _parsed(fields[name])
+        found[fields["id"]] = fields
     if not found:
         return []
-    for label in connection.execute(select(tables.labels).where(tables.labels.c.plan_id.in_(found))):
-        found[label.plan_id]["labels"][label.key] = label.value
-    saved = select(tables.checkpoints).where(tables.checkpoints.c.plan_id.in_(found))
-    for row in connection.execute(saved.order_by(tables.checkpoints.c.number)):
+    among = list(found) if ids is None else ids
+    label = tables.labels.c
+    labels = select(label.plan_id, label.key, label.value).where(label.plan_id.in_(among))
+    for plan, key, value in connection.execute(labels).all():
+        found[plan]["labels"][key] = value
+    saved = select(tables.checkpoints).where(tables.checkpoints.c.plan_id.in_(among))
+    for row in connection.execute(saved.order_by(tables.checkpoints.c.number)).all():
         found[row.plan_id]["checkpoints"].append(
             {"id": f"c-{row.number}", "name": row.name, "created_at": row.created_at}
         )
@@ -171,3 +183,10 @@ def load(connection: Connection, query: Select[Any]) -> list[Plan]:
         for plan, place in connection.execute(_PLACES.where(tables.line.c.plan_id.in_(applying))):
             found[plan]["place"] = place
     return [Plan.model_validate(fields) for fields in found.values()]
+
+
+def _parsed(text: str) -> object:
+    try:
+        return from_json(text)
+    except ValueError:  # a name that is not UTF-8, spelt with half a surrogate pair
+        return json.loads(text)
