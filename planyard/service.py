@@ -1,6 +1,8 @@
-"""The yard's server process: the HTTP API, with the intake and the sweeper beside it."""
+"""The yard's server process: the HTTP API, with the intake, the sweeper and the webhooks beside it."""
 
 import gc
+import os
+import signal
 from typing import Any
 
 import uvicorn
@@ -15,6 +17,7 @@ from planyard.plans.yard import Yard
 from planyard.workers import intake, sweeper, tending
 from planyard.workers.chores import repeat
 from planyard.workers.lost import Watch
+from planyard.workers.webhooks import Webhooks
 
 
 def main() -> None:
@@ -34,11 +37,19 @@ def serve(fleet: Fleet, **listening: Any) -> None:  # noqa: ANN401 - uvicorn's s
     yard = Yard(Home.locate(), fleet)
     yard.database.check_migrated()
     repeat("hosts", Watch(yard).look, pause=1)
+    signal.signal(signal.SIGTERM, _end)
     _run(yard, **listening)
+
+
+def _end(*_: object) -> None:
+    """After its shutdown uvicorn raises the signal again, which would end the process with spans unsent."""
+    tracing.flush()
+    os._exit(0)
 
 
 def _run(yard: Yard, **listening: Any) -> None:  # noqa: ANN401
     bell = Bell(yard.streams)
+    repeat("webhooks", Webhooks(yard.home, yard.database).look, pause=0.5)
     repeat("bell", bell.listen, pause=0)
     repeat("intake", lambda: intake.take_in(yard), pause=0)
     repeat("sweeper", lambda: sweeper.sweep(yard), pause=1)

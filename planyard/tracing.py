@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING
 from planyard.errors import BadConfig
 
 if TYPE_CHECKING:
-    from opentelemetry.trace import Tracer
+    from opentelemetry.sdk.trace import TracerProvider
 
 _ENDPOINTS = ("OTEL_EXPORTER_OTLP_ENDPOINT", "OTEL_EXPORTER_OTLP_TRACES_ENDPOINT")
-_tracers: list["Tracer"] = []
+_providers: list["TracerProvider"] = []
 
 
 def configure(service: str) -> None:
@@ -20,6 +20,7 @@ def configure(service: str) -> None:
         return
     if not find_spec("opentelemetry") or not find_spec("opentelemetry.sdk"):
         raise BadConfig("an OTLP endpoint is set, but traces need OpenTelemetry", hint="install the extra `otel`")
+    from celery.signals import worker_process_shutdown
     from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
     from opentelemetry.sdk.resources import Resource
     from opentelemetry.sdk.trace import TracerProvider
@@ -27,19 +28,28 @@ def configure(service: str) -> None:
 
     provider = TracerProvider(resource=Resource.create({"service.name": os.environ.get("OTEL_SERVICE_NAME", service)}))
     provider.add_span_processor(BatchSpanProcessor(OTLPSpanExporter()))
-    _tracers.append(provider.get_tracer("planyard"))
+    _providers.append(provider)
+    worker_process_shutdown.connect(flush)
+
+
+def flush(**_: object) -> None:
+    """For a process that ends without running its exit handlers, as the children of Celery's pool do."""
+    for provider in _providers:
+        provider.force_flush()
 
 
 @contextmanager
 def span(name: str, parent: str | None, **attributes: str | int) -> Iterator[str | None]:
     """`parent` is a W3C `traceparent`. Gives that of the new span; with traces off, the parent's."""
-    if not _tracers:
+    if not _providers:
         yield parent
         return
     from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
     propagator, carrier = TraceContextTextMapPropagator(), {"traceparent": parent} if parent else {}
     named = {f"planyard.{key}": value for key, value in attributes.items()}
-    with _tracers[0].start_as_current_span(name, propagator.extract(carrier), attributes=named):
+    with (
+        _providers[0].get_tracer("planyard").start_as_current_span(name, propagator.extract(carrier), attributes=named)
+    ):
         propagator.inject(carrier)
         yield carrier.get("traceparent")

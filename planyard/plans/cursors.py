@@ -1,0 +1,86 @@
+"""How far each webhook has come in the log, and which server may deliver to it now."""
+
+import uuid
+from collections.abc import Collection
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+
+from sqlalchemy import Connection, insert, select, update
+
+from planyard.plans import log
+from planyard.plans.database import Database
+from planyard.plans.tables import events, now, webhooks
+
+# Well over a delivery's deadline, which leaves room for servers' clocks to differ.
+_LEASE = timedelta(seconds=30)
+_LONGEST_BACK_OFF_SECONDS = 300
+
+
+class LeaseLost(Exception):
+    """Another server has taken over."""
+
+
+@dataclass
+class Lease:
+    """The right to deliver to one webhook."""
+
+    database: Database
+    name: str
+    holder: str
+    cursor: int
+    failures: int
+
+    def advance(self, cursor: int) -> None:
+        """Also renews it."""
+        self._write(cursor=cursor, failures=0, error=None, due_at=now() + _LEASE)
+        self.cursor, self.failures = cursor, 0
+
+    def release(self) -> None:
+        self._write(holder=None, due_at=now())
+
+    def back_off(self, error: str) -> None:
+        pause = timedelta(seconds=min(2 ** min(self.failures, 16), _LONGEST_BACK_OFF_SECONDS))
+        self._write(holder=None, failures=self.failures + 1, error=error, due_at=now() + pause)
+
+    def _write(self, **changes: object) -> None:
+        held = update(webhooks).where(webhooks.c.name == self.name, webhooks.c.holder == self.holder)
+        with self.database.writing() as connection:
+            if not connection.execute(held.values(**changes)).rowcount:
+                raise LeaseLost
+
+
+def before(connection: Connection, moment: datetime) -> int:
+    """Where the log ended at a recent moment."""
+    earlier = select(events.c.sequence).where(events.c.time < moment).order_by(events.c.sequence.desc())
+    return connection.scalar(earlier.limit(1)) or 0
+
+
+def enrol(connection: Connection, name: str, since: datetime) -> None:
+    """A new one starts at `since`. A known one, whose settings may have been mended, stops backing off."""
+    named = webhooks.c.name == name
+    if connection.scalar(select(webhooks.c.name).where(named)):
+        connection.execute(update(webhooks).where(named, webhooks.c.holder.is_(None)).values(due_at=now()))
+    else:
+        connection.execute(
+            insert(webhooks).values(name=name, cursor=before(connection, since), failures=0, due_at=now())
+        )
+
+
+def due(connection: Connection, names: Collection[str]) -> list[str]:
+    behind = select(webhooks.c.name).where(webhooks.c.cursor < log.last(connection), webhooks.c.due_at <= now())
+    return [name for name in connection.scalars(behind) if name in names]
+
+
+def lease(database: Database, name: str) -> Lease | None:
+    holder = uuid.uuid4().hex
+    with database.writing() as connection:
+        free = update(webhooks).where(webhooks.c.name == name, webhooks.c.due_at <= now())
+        taken = free.values(holder=holder, due_at=now() + _LEASE).returning(webhooks.c.cursor, webhooks.c.failures)
+        row = connection.execute(taken).first()
+    return Lease(database, name, holder, *row) if row else None
+
+
+def standing(connection: Connection) -> dict[str, tuple[int, int]]:
+    """For each webhook: how many events it is behind, and how many attempts in a row have failed."""
+    last = log.last(connection)
+    return {row.name: (last - row.cursor, row.failures) for row in connection.execute(select(webhooks))}
