@@ -7,7 +7,7 @@ from fastapi import FastAPI, Request, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 import planyard
-from planyard.api import events, health, hosts, openapi, problems, reading, requests
+from planyard.api import events, health, hosts, metrics, openapi, problems, reading, requests
 from planyard.api.bell import Bell
 from planyard.api.guard import OPEN_PATHS, Guard
 from planyard.api.problems import problem
@@ -45,7 +45,7 @@ def build(yard: Yard, bell: Bell, *, guarded: bool | None = None) -> FastAPI:
     )
     app.state.yard, app.state.bell, app.state.guarded = yard, bell, guarded
     clients = _Clients()
-    for routes in (requests, reading, events, hosts, health):
+    for routes in (requests, reading, events, hosts, health, metrics):
         app.include_router(routes.router)
     app.add_middleware(_Door, clients=clients)
     if guarded:

@@ -82,9 +82,11 @@ async def gc(yard: TheYard, caller: TheCaller, asked: Collection) -> Collected:
 
 @router.get("/config")
 def settings(yard: TheYard, caller: TheCaller) -> Settings:
-    """The config in force, without passwords. Only the local yard's owner is shown its commands."""
+    """The config in force, without passwords. Only the local yard's owner is shown commands and webhooks' URLs."""
     described = config.describe(yard.home)
     if not caller.is_owner:
         for resource in described["settings"]["resources"].values():
             resource.update({name: urls.HIDDEN for name in _COMMANDS if resource.get(name)})
+        for webhook in described["settings"]["webhooks"].values():
+            webhook["url"] = urls.HIDDEN  # whose path is the secret, with many receivers
     return Settings(**described)

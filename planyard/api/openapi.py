@@ -79,7 +79,8 @@ def _complete(document: dict[str, Any], *, guarded: bool) -> dict[str, Any]:
 
 def _add_schemas(schemas: dict[str, Any]) -> None:
     models: list[tuple[type[BaseModel], JsonSchemaMode]] = [(kind, "validation") for kind in _BODIES.values()]
-    for group in (models, [(problems.Problem, "serialization")]):
+    answers: list[tuple[type[BaseModel], JsonSchemaMode]] = [(problems.Problem, "serialization")]
+    for group in (models, answers):
         for name, schema in models_json_schema(group, ref_template=_REF)[1]["$defs"].items():
             for filled_in in repeats.FILLED_IN & schema.get("properties", {}).keys():
                 schema["properties"][filled_in]["readOnly"] = True

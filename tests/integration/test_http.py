@@ -61,7 +61,7 @@ def test_the_config_in_force_is_shown(yard):
         ("/v1/plans?state=happy", None, {}, (400, "bad_request")),
         ("/v1/plans", "{", {}, (400, "bad_request")),
         ("/v1/plans", '{"id": 7}', {}, (400, "bad_request")),
-        ("/v1/plans", '{"id": "\\ud800", "resources": ["x"]}', {}, (400, "bad_request")),
+        ("/v1/plans", '{"id": "\\ud800", "resources": []}', {}, (400, "bad_request")),
         ("/v1/plans", '{"resources": ["x"], "labels": {"\\udc80": "\\udc80"}}', {}, (400, "bad_request")),
         ("/v1/gc", '{"plans": ["\\udc80"]}', {}, (400, "bad_request")),
         ("/v1/plans", "", {"Content-Length": str(2 << 20)}, (413, "limit_exceeded")),
