@@ -163,7 +163,7 @@ def load(connection: Connection, query: Select[Any], ids: Select[Any] | None = N
     """`ids` selects the same plans' ids, which for many is quicker than sending them back one by one."""
     found: dict[str, dict[str, Any]] = {}
     for row in connection.execute(query.with_only_columns(*_COLUMNS.values())).all():
-        fields = dict(zip(_COLUMNS, row, strict=True), labels={}, checkpoints=[])
+        fields: dict[str, Any] = dict(zip(_COLUMNS, row, strict=True), labels={}, checkpoints=[])
         for name in _JSON:
             fields[name] = fields[name] and _parsed(fields[name])
         found[fields["id"]] = fields
