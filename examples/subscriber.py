@@ -21,7 +21,7 @@ STREAM = "planyard:events"
 
 def handle(event: dict) -> None:
     """Your work. It may see an event again if the process dies before the position is saved."""
-    print(event["sequence"], event["type"], event.get("subject", ""), flush=True)  # noqa: T201
+    print(event["sequence"], event["type"], event.get("subject", ""), flush=True)
 
 
 def follow(redis: Redis, group: str, position: Path) -> None:

@@ -57,6 +57,7 @@ class AsyncPlan(PlanView):
 
     def __init__(self, plan: Plan) -> None:
         super().__init__(plan.data)
+        self.warnings = plan.warnings
         self._sync = plan
 
     reload = _awaited(Plan.reload)

@@ -34,6 +34,8 @@ class PlanView:
 
     def __init__(self, data: Json) -> None:
         self.data = data
+        # What `open` had to say about its sandboxes.
+        self.warnings: list[str] = []
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self.id} {self.state}>"
@@ -68,13 +70,21 @@ class PlanView:
         return {name: Sandbox._read(each) for name, each in self.data["sandboxes"].items()}
 
     @property
+    def ports(self) -> dict[str, int]:
+        return dict(self.data.get("ports", {}))
+
+    @property
     def checkpoints(self) -> list[Checkpoint]:
         return [Checkpoint._read(each) for each in self.data["checkpoints"]]
 
     @property
     def error(self) -> PlanyardError | None:
         """Why its last request failed."""
-        return PlanyardError.from_json(self.data["error"]) if self.data["error"] else None
+        if not self.data["error"]:
+            return None
+        error = PlanyardError.from_json(self.data["error"])
+        error.plan = self.id
+        return error
 
 
 class Plan(PlanView):
@@ -83,6 +93,7 @@ class Plan(PlanView):
     def __init__(self, connection: Connection, data: Json) -> None:
         super().__init__(data)
         self._connection = connection
+        self._is_given_up = False
 
     def reload(self) -> None:
         with raising(self):
@@ -167,7 +178,8 @@ class Plan(PlanView):
         """As `planyard exec`, with the options of `subprocess.run`. An apply sees it, and a cancel stops it."""
         if isinstance(command, str):
             raise TypeError("the command is a list of words; for a shell, pass ['sh', '-c', text]")
-        variables = {**(options.pop("env", None) or os.environ), **self._connection.host.variables}
+        given = options.pop("env", None)
+        variables = {**(os.environ if given is None else given), **self._connection.host.variables}
         words = [sys.executable, "-P", "-m", "planyard", "exec", self.id, "--", *command]
         return subprocess.run(words, env=variables, **options)  # noqa: PLW1510 - `check` is the caller's
 
@@ -175,6 +187,7 @@ class Plan(PlanView):
         with raising(self):
             ticket = waiting.submit(self._connection, self.id, action, request, until="done")
         self.data.update(ticket.receipt["plan"])
+        self._is_given_up |= action == "cancel"
         return ticket
 
     def _do(self, action: str, *, wait: bool = True, **request: object) -> Json:

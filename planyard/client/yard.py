@@ -57,7 +57,7 @@ class Yard:
         """`resources` are sources by name, or names from the config."""
         wanted: list[Any] = [resources] if isinstance(resources, str) else list(resources)
         if isinstance(resources, Mapping):
-            wanted = [{"name": name, "source": os.fspath(source)} for name, source in resources.items()]
+            wanted = [{"name": name, "source": os.path.expanduser(source)} for name, source in resources.items()]  # noqa: PTH111 - a URL is no Path
         request: dict[str, Any] = {
             name: dict(each) if isinstance(each, Mapping) else each for name, each in options.items()
         }
@@ -67,7 +67,8 @@ class Yard:
         with raising():
             ticket = Ticket(self._connection.open(request | {"resources": wanted}))
         plan = Plan(self._connection, ticket.receipt["plan"])
-        for warning in plan._settle(ticket).outcome.get("data", {}).get("warnings", ()):
+        plan.warnings = plan._settle(ticket).outcome.get("data", {}).get("warnings", [])
+        for warning in plan.warnings:
             log.warning("plan %s: %s", plan.id, warning)
         return plan
 
@@ -76,7 +77,8 @@ class Yard:
         """Open a plan, and apply it when the block ends. After an exception it stays open, with its work."""
         plan = self.open(resources, **options)
         yield plan
-        if plan.state == "open":  # the block may have applied or cancelled it
+        # The block may have ended it. If someone else cancelled it, the apply says so.
+        if not plan._is_given_up and plan.state not in {"applying", "applied"}:
             plan.apply()
 
     def get(self, plan: str) -> Plan:

@@ -1,0 +1,73 @@
+"""Words an error's way out in terms of the tools, where the yard's hint names commands."""
+
+import re
+from typing import Any
+
+from pydantic import BaseModel, Field
+
+from planyard import PlanyardError
+
+_TOOL_FOR = {
+    "apply": "apply_plan",
+    "cancel": "cancel_plan",
+    "diff": "diff",
+    "list": "list_plans",
+    "logs": "show_plan",
+    "refresh": "refresh",
+    "rollback": "rollback",
+    "show": "show_plan",
+    "wait": "wait_for_plan",
+}
+_FLAGS = {
+    r"--(prefer|reset) ([\w|-]+)": r"\1=\2",
+    r"--stop\b": "stop=true",
+    r"--branch NAME=BRANCH": "`branches`",
+    r"--strategy\b( \S+=\w+)?": "`strategies`",
+}
+_THEN = {
+    "conflict": "When the conflicts are settled, call `apply_plan`.",
+    "gate_failed": "Mend the cause in the sandbox, then call `apply_plan` again.",
+    "cancelled": "Call `open_plan` to start anew.",
+    "bad_source": "`list_sources` has the configured ones; give a folder by its absolute path.",
+    "stuck": "No tool can mend this. Tell a person, and leave the sources alone.",
+    "setup_failed": "The setup is the operator's, so tell a person.",
+    "bad_config": "The config is the operator's, so tell a person.",
+    "unauthorized": "Tell a person that this server needs a valid token.",
+    "forbidden": "Leave the plan open, and give its id to a person who may do this.",
+}
+_OTHERWISE = "Mend what the message names and call again, or tell a person."
+_COMMAND = re.compile(r"`planyard (\w+)([^`]*)`")
+
+
+class Failure(BaseModel):
+    """Why a request failed."""
+
+    code: str
+    message: str
+    next: str = Field(description="What to do about it.")
+    plan: str | None = None
+    resource: str | None = None
+    rolled_back: list[str] = []
+    conflicts: list[dict[str, Any]] = []
+    conflict_count: int = 0
+
+
+def explain(error: PlanyardError) -> Failure:
+    steps = [error.hint and _reworded(error.hint), _THEN.get(error.code)]
+    return Failure(**error.to_json(), plan=error.plan, next=" ".join(filter(None, steps)) or _OTHERWISE)
+
+
+def _reworded(hint: str) -> str:
+    text = _COMMAND.sub(_as_a_call, hint)
+    for flag, argument in _FLAGS.items():
+        text = re.sub(flag, argument, text)
+    return f"{text[0].upper()}{text[1:]}."
+
+
+def _as_a_call(command: re.Match[str]) -> str:
+    if not (tool := _TOOL_FOR.get(command[1])):
+        return f"{command[0]} (a command for a person)"
+    words, _, flags = command[2].partition(" --")
+    if tool == "rollback" and (checkpoint := words.split()[1:]):
+        return f"`rollback` with `checkpoint={checkpoint[0]}`"
+    return f"`{tool}` with `--{flags}`" if flags else f"`{tool}`"

@@ -1,0 +1,103 @@
+"""What the tools return. Each model is a tool's output schema."""
+
+from datetime import datetime
+from typing import Any, Self
+
+from pydantic import BaseModel, Field
+
+from planyard import AsyncPlan
+from planyard.mcp import advice
+
+_CHECKPOINTS_SHOWN = 50
+
+
+class Source(BaseModel):
+    """A resource that the config names."""
+
+    source: str
+    gate: str | None = Field(None, description="The command that must pass before a change to it lands.")
+
+
+class Sources(BaseModel):
+    """By the name that `open_plan` takes."""
+
+    sources: dict[str, Source]
+
+
+class Sandbox(BaseModel):
+    """The plan's private version of one resource."""
+
+    source: str = Field(description="The original. Do not change it.")
+    strategy: str
+    path: str | None = Field(description="The folder to work in.")
+    url: str | None = Field(description="The database to connect to.")
+
+
+class Checkpoint(BaseModel):
+    """A saved state of all of a plan's sandboxes."""
+
+    id: str
+    name: str | None
+    created_at: datetime
+
+
+class Summary(BaseModel):
+    """A plan in a list."""
+
+    id: str
+    state: str
+    title: str | None
+    labels: dict[str, str]
+    updated_at: datetime
+
+
+class Plans(BaseModel):
+    """Newest first."""
+
+    plans: list[Summary]
+    total: int = Field(description="How many match, listed or not.")
+
+
+class Plan(Summary):
+    """A plan as it stands."""
+
+    sandboxes: dict[str, Sandbox]
+    ports: dict[str, int] = Field({}, description="TCP ports that are this plan's alone.")
+    checkpoints: list[Checkpoint] = Field(description=f"The last {_CHECKPOINTS_SHOWN}, oldest first.")
+    applied: dict[str, Any] | None = Field(description="By resource, what the apply changed.")
+    error: advice.Failure | None = Field(description="Why its last request failed.")
+
+    @classmethod
+    def of(cls, plan: AsyncPlan, **more: object) -> Self:
+        error = plan.error and advice.explain(plan.error)
+        checkpoints = plan.data["checkpoints"][-_CHECKPOINTS_SHOWN:]
+        return cls.model_validate(plan.data | {"error": error, "checkpoints": checkpoints} | more)
+
+
+class Opened(Plan):
+    """A plan that is ready for work."""
+
+    variables: dict[str, str] = Field(description="Set these for any command that you run in the plan.")
+    warnings: list[str]
+
+
+class GateRun(BaseModel):
+    """A command of a gate, or a setup or teardown that failed."""
+
+    resource: str
+    step: str
+    started_at: datetime
+    failure: str | None = Field(description="Null if it passed.")
+    output: str = Field(description="The end of what it printed.")
+
+
+class Inspected(Plan):
+    """A plan, and what its gates printed."""
+
+    gate_runs: list[GateRun] = Field(description="The last few, oldest first.")
+
+
+class Rewritten(BaseModel):
+    """The sandboxes have changed; read files again before you edit them."""
+
+    undo: Checkpoint = Field(description="What they held before. Roll back to it to undo this call.")

@@ -1,0 +1,142 @@
+"""The tools. Their docstrings and descriptions are what a model reads."""
+
+from dataclasses import asdict
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from planyard import AsyncYard, Checkpoint
+from planyard.mcp import paging, results
+
+_GATE_RUNS = 3
+
+PlanId = Annotated[str, Field(description="The plan's id.")]
+
+
+class Tools:
+    """Each is a call or two of the Python client."""
+
+    def __init__(self, yard: AsyncYard) -> None:
+        self._yard = yard
+
+    async def list_sources(self) -> results.Sources:
+        """List the resources that the operator has configured, which open_plan takes by name."""
+        return results.Sources(sources=(await self._yard.config())["settings"]["resources"])
+
+    async def open_plan(
+        self,
+        resources: Annotated[
+            dict[str, str] | list[str],
+            Field(
+                description='Sources by names of your choice, as {"code": "/srv/shop", "db": "sqlite:////srv/app.db"};'
+                ' or names from list_sources, as ["shop"].'
+            ),
+        ],
+        *,
+        title: Annotated[str | None, Field(description="What the plan is for; the default commit message.")] = None,
+        labels: dict[str, str] | None = None,
+        id: Annotated[str | None, Field(description="An id of your own. Opening it again gives the same plan.")] = None,  # noqa: A002
+        branches: Annotated[
+            dict[str, str] | None, Field(description="By resource, the branch to land on, if not the current one.")
+        ] = None,
+        strategies: Annotated[
+            dict[str, str] | None, Field(description="By resource, how to make its sandbox. Rarely needed.")
+        ] = None,
+    ) -> results.Opened:
+        """Open a plan: a private sandbox of each repository, folder or database. Do all your work in those."""
+        plan = await self._yard.open(
+            resources, id=id, title=title, labels=labels or {}, branches=branches or {}, strategies=strategies or {}
+        )
+        variables = (await plan.environment()).variables if plan.state == "open" else {}
+        return results.Opened.of(plan, variables=variables, warnings=plan.warnings)
+
+    async def list_plans(
+        self,
+        state: Annotated[str | None, Field(description="Such as open, applying, applied, cancelled or stuck.")] = None,
+        labels: dict[str, str] | None = None,
+        limit: Annotated[int, Field(ge=1, le=200)] = 20,
+    ) -> results.Plans:
+        """List plans, newest first. They may be other agents'."""
+        plans = await self._yard.plans(state=state or (), labels=labels)
+        return results.Plans(plans=[results.Summary(**plan.data) for plan in plans[::-1][:limit]], total=len(plans))
+
+    async def show_plan(
+        self,
+        plan: PlanId,
+        output_characters: Annotated[int, Field(ge=1, description="How much of each gate's output to show.")] = 4000,
+    ) -> results.Inspected:
+        """Show a plan's state, sandboxes, checkpoints and last error, and the output of its gates."""
+        found = await self._yard.get(plan)
+        runs = [run | {"output": run["output"][-output_characters:]} for run in await found.logs(_GATE_RUNS)]
+        return results.Inspected.of(found, gate_runs=runs)
+
+    async def diff(
+        self,
+        plan: PlanId,
+        *,
+        path: Annotated[str, Field(description="Only this file, folder or table, from the sandbox's root.")] = "",
+        patch: Annotated[bool, Field(description="False lists the changes without their text.")] = True,
+        cursor: Annotated[str | None, Field(description="The last page's `next_cursor`.")] = None,
+    ) -> paging.Page:
+        """Show what apply_plan would carry to the sources, or what it did, a page at a time."""
+        return paging.page(await (await self._yard.get(plan)).diff(patch=patch), path, cursor)
+
+    async def checkpoint(self, plan: PlanId, name: str | None = None) -> results.Checkpoint:
+        """Save all of a plan's sandboxes, files and rows together, so that rollback can restore them."""
+        return results.Checkpoint(**asdict(await (await self._yard.get(plan)).checkpoint(name)))
+
+    async def rollback(
+        self,
+        plan: PlanId,
+        checkpoint: Annotated[str | None, Field(description="Its id or name, or null for the plan's start.")],
+    ) -> results.Rewritten:
+        """Restore all of a plan's sandboxes to a checkpoint. The present is saved first, so this can be undone."""
+        return _rewritten(await (await self._yard.get(plan)).rollback(checkpoint))
+
+    async def refresh(
+        self,
+        plan: PlanId,
+        prefer: Annotated[
+            Literal["source", "plan"] | None, Field(description="Who wins conflicts in rows and binary files.")
+        ] = None,
+        reset: Annotated[
+            list[str] | None, Field(description="Resources whose sandboxes start anew, without the plan's changes.")
+        ] = None,
+    ) -> results.Rewritten:
+        """Merge what others have landed into a plan's sandboxes.
+
+        Conflicts are reported as an error, and left there for you to settle: in text, between <<<<<<< and >>>>>>>.
+        """
+        return _rewritten(await (await self._yard.get(plan)).refresh(prefer=prefer, reset=reset or ()))
+
+    async def apply_plan(
+        self,
+        plan: PlanId,
+        *,
+        message: Annotated[str | None, Field(description="The commit message.")] = None,
+        expect: Annotated[str | None, Field(description="Refuse if the sandboxes differ from this checkpoint.")] = None,
+        stop: Annotated[bool, Field(description="First end commands that planyard runs in the plan.")] = False,
+    ) -> results.Plan:
+        """Land a plan's changes on the real sources, all or none, once the gates pass. Its sandboxes are then removed.
+
+        If it is refused, the plan stays open with its work.
+        """
+        found = await self._yard.get(plan)
+        await found.apply(message, expect=expect, stop=stop)
+        return results.Plan.of(found)
+
+    async def cancel_plan(self, plan: PlanId, reason: str | None = None) -> results.Plan:
+        """Discard a plan's work and remove its sandboxes. This cannot be undone. The sources are not touched."""
+        found = await self._yard.get(plan)
+        await found.cancel(reason=reason)
+        return results.Plan.of(found)
+
+    async def wait_for_plan(self, plan: PlanId, seconds: Annotated[float, Field(ge=0, le=3600)] = 45) -> results.Plan:
+        """Wait for the outcome of a plan's last request, as after a call that timed out. Fails as that request did."""
+        found = await self._yard.get(plan)
+        await found.wait(seconds)
+        return results.Plan.of(found)
+
+
+def _rewritten(saved: Checkpoint) -> results.Rewritten:
+    return results.Rewritten(undo=results.Checkpoint(**asdict(saved)))
