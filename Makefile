@@ -9,7 +9,8 @@ demo: .venv/.runs
 
 test: .venv/.develops
 	$(BIN)/coverage erase
-	$(BIN)/coverage run -m pytest -q -n auto --maxprocesses 4 --dist loadfile
+	$(BIN)/python -m compileall -q planyard tests
+	TMPDIR=$${TMPDIR:-$$(.ci/scratch)} $(BIN)/coverage run -m pytest -q -n 4 --dist loadfile
 	$(BIN)/coverage combine -q
 	$(BIN)/coverage report
 

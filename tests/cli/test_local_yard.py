@@ -113,13 +113,13 @@ def test_a_yard_stops_when_its_home_is_removed(own):
     assert not own.home.exists()
 
 
-def test_the_procfile_runs_a_yard_that_ends_with_it(own):
-    honcho = own.start("start", "-d", Path(__file__).parents[2], program="honcho")
+def test_up_in_the_foreground_runs_a_yard_that_ends_with_it(own):
+    up = own.start("up")
     own.eventually(lambda: own.json("status")["running"])
     assert "The yard is running" in own("up").out
     assert own.json("run", "-r", own.directory(), "--", "touch", "b.txt")["state"] == "applied"
     pids = own.pids()
-    assert set(pids) <= {child.pid for child in psutil.Process(honcho.pid).children(recursive=True)}
-    honcho.terminate()
-    own.finish(honcho, 128 + signal.SIGTERM)
+    assert set(pids) <= {child.pid for child in psutil.Process(up.pid).children(recursive=True)} | {up.pid}
+    up.terminate()
+    own.finish(up)
     assert living(pids) == []
