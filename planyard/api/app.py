@@ -1,14 +1,14 @@
 """The application: its routes, and what stands before them."""
 
-import time
-from dataclasses import dataclass, field
-
 from fastapi import FastAPI, Request, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 import planyard
-from planyard.api import events, health, hosts, metrics, openapi, problems, reading, requests
+from planyard.api import events, health, hosts, metrics, openapi, problems, reading, requests, watching
 from planyard.api.bell import Bell
+from planyard.api.clients import Clients
+from planyard.api.dashboard.loopback import Loopback
+from planyard.api.dashboard.shell import Shell
 from planyard.api.guard import OPEN_PATHS, Guard
 from planyard.api.problems import problem
 from planyard.errors import BadRequest, LimitExceeded
@@ -20,11 +20,6 @@ from planyard.plans.yard import Yard
 _ONLOOKERS = OPEN_PATHS | {"/v1/activity", "/metrics"}
 
 
-@dataclass
-class _Clients:
-    last_seen: float = field(default_factory=time.monotonic)
-
-
 class Activity(Value):
     """`idle_seconds` is the time since this server last dealt with a client."""
 
@@ -34,7 +29,16 @@ class Activity(Value):
 
 def build(yard: Yard, bell: Bell, *, guarded: bool | None = None) -> FastAPI:
     """A guarded one needs tokens. By default a fleet's is, and the local yard's, on its owner's socket, is not."""
-    guarded = bool(yard.fleet) if guarded is None else guarded
+    clients = Clients()
+    if bool(yard.fleet) if guarded is None else guarded:
+        return _build(yard, bell, clients, guarded=True)
+    app = _build(yard, bell, clients, guarded=False)
+    loopback = Loopback(lambda token, its: _build(yard, bell, its, guarded=True, unstored=token), clients)
+    app.include_router(loopback.router)
+    return app
+
+
+def _build(yard: Yard, bell: Bell, clients: Clients, *, guarded: bool, unstored: str | None = None) -> FastAPI:
     app = FastAPI(
         title="planyard",
         version=planyard.__version__,
@@ -44,12 +48,12 @@ def build(yard: Yard, bell: Bell, *, guarded: bool | None = None) -> FastAPI:
         generate_unique_id_function=lambda route: route.name,
     )
     app.state.yard, app.state.bell, app.state.guarded = yard, bell, guarded
-    clients = _Clients()
-    for routes in (requests, reading, events, hosts, health, metrics):
+    for routes in (requests, reading, watching, events, hosts, health, metrics):
         app.include_router(routes.router)
     app.add_middleware(_Door, clients=clients)
     if guarded:
-        app.add_middleware(Guard, yard=yard)
+        app.add_middleware(Guard, yard=yard, unstored=unstored)
+        app.add_middleware(Shell)
     openapi.install(app, guarded=guarded)
 
     async def show(request: Request, error: Exception) -> Response:
@@ -64,7 +68,7 @@ def build(yard: Yard, bell: Bell, *, guarded: bool | None = None) -> FastAPI:
         """Whether the yard is in use."""
         with yard.database.reading() as connection:
             unfinished = records.count_unfinished(connection)
-        return Activity(unfinished_plans=unfinished, idle_seconds=time.monotonic() - clients.last_seen)
+        return Activity(unfinished_plans=unfinished, idle_seconds=clients.idle_seconds)
 
     return app
 
@@ -72,7 +76,7 @@ def build(yard: Yard, bell: Bell, *, guarded: bool | None = None) -> FastAPI:
 class _Door:
     """Notes when a client was last there, and turns away what no route could take before its body is read."""
 
-    def __init__(self, app: ASGIApp, clients: _Clients) -> None:
+    def __init__(self, app: ASGIApp, clients: Clients) -> None:
         self._app, self._clients = app, clients
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -88,7 +92,7 @@ class _Door:
 
     def _note(self, scope: Scope) -> None:
         if scope["path"] not in _ONLOOKERS:
-            self._clients.last_seen = time.monotonic()
+            self._clients.note()
 
 
 def _objection(scope: Scope) -> Response | None:

@@ -8,7 +8,8 @@ from fastapi import Depends, Header, Query, Request
 
 from planyard.api.bell import Bell
 from planyard.api.guard import OWNER, Caller
-from planyard.plans import log, records, tokens
+from planyard.errors import BadRequest
+from planyard.plans import log, records, states, tokens
 from planyard.plans.records import Plan
 from planyard.plans.yard import Yard
 
@@ -56,6 +57,17 @@ def _plan(yard: TheYard, plan: str) -> Plan:
         return records.resolve(connection, plan)
 
 
+async def _selection(
+    state: Annotated[list[states.State], Query(default_factory=list)],
+    label: Annotated[list[str], Query(default_factory=list, max_length=64, description="KEY=VALUE")],
+    host: str | None = None,
+) -> records.Selection:
+    if odd := [each for each in label if "=" not in each]:
+        raise BadRequest(f"the label {odd[0]!r} has no value", hint="write it as KEY=VALUE")
+    return records.Selection(set(state), [each.partition("=")[::2] for each in label], host)
+
+
+TheSelection = Annotated[records.Selection, Depends(_selection)]
 Asked = Annotated[log.Asked, Depends(_asked)]
 ThePlan = Annotated[Plan, Depends(_plan)]
 

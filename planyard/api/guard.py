@@ -1,5 +1,6 @@
 """Who is calling, and whether they may. It stands before the router, so a new route is closed from the start."""
 
+import hmac
 import time
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -17,6 +18,7 @@ from planyard.api import problems, threads
 from planyard.api.problems import Refusal
 from planyard.errors import BadConfig, Forbidden, LimitExceeded, Unauthorized
 from planyard.plans import tokens
+from planyard.plans.tables import now
 from planyard.plans.yard import Yard
 
 OPEN_PATHS = frozenset({"/healthz", "/readyz"})
@@ -42,8 +44,11 @@ class Caller:
     def may_work(self) -> bool:
         return self.scope != "read"
 
+    def has(self, scope: tokens.Scope) -> bool:
+        return _WIDENING.index(self.scope) >= _WIDENING.index(scope)
+
     def require(self, scope: tokens.Scope) -> None:
-        if _WIDENING.index(self.scope) < _WIDENING.index(scope):
+        if not self.has(scope):
             raise Forbidden(
                 f"the token {self.name!r} has the scope {self.scope}, and this needs {scope}",
                 hint=f"set PLANYARD_TOKEN to a token from `planyard token create NAME --scope {scope}`",
@@ -56,13 +61,17 @@ class Caller:
 
 
 OWNER = Caller("all")
+_UNSTORED = tokens.Token(name="dashboard", scope="all", created_at=now())
 
 
 class Guard:
-    """Any token may read, and anything else needs the scope `work`. A route can ask for more."""
+    """Any token may read, and anything else needs the scope `work`. A route can ask for more.
 
-    def __init__(self, app: ASGIApp, yard: Yard) -> None:
-        self._app, self._yard = app, yard
+    `unstored` is one more token, which lasts as long as this guard.
+    """
+
+    def __init__(self, app: ASGIApp, yard: Yard, unstored: str | None = None) -> None:
+        self._app, self._yard, self._unstored = app, yard, unstored
         self._rates = FixedWindowRateLimiter(MemoryStorage())
         self._limits, self._limits_until = config.Limits(), 0.0
         # These are looked up even while their address is barred, which many may share behind a proxy.
@@ -97,7 +106,7 @@ class Guard:
             hint = "slow down, or raise `limits.requests_per_second` in the config"
             too_fast = LimitExceeded(f"the token {token.name!r} is limited to {rate:,} requests a second", hint=hint)
             raise Refusal(too_fast, None, 429)
-        caller = Caller(token.scope, token.name, secret)
+        caller = Caller(token.scope, token.name, None if token is _UNSTORED else secret)
         caller.require("read" if scope["method"] in {"GET", "HEAD"} else "work")
         return caller
 
@@ -107,5 +116,7 @@ class Guard:
             self._limits_until = time.monotonic() + 1
             with suppress(BadConfig):  # which the requests that need it report
                 self._limits = config.load(self._yard.home).limits
+        if self._unstored and hmac.compare_digest(secret.encode(), self._unstored.encode()):
+            return _UNSTORED
         with self._yard.database.reading() as connection:
             return tokens.find(connection, secret)

@@ -1,6 +1,7 @@
 """Routes that show plans."""
 
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -9,9 +10,9 @@ from pydantic import Field
 from starlette.concurrency import run_in_threadpool
 
 from planyard.api import threads
-from planyard.api.context import Limit, Position, TheCaller, ThePlan, TheYard, needs
+from planyard.api.context import Limit, Position, TheCaller, ThePlan, TheSelection, TheYard, needs
 from planyard.api.problems import Refusal
-from planyard.errors import BadRequest, PlanyardError
+from planyard.errors import PlanyardError
 from planyard.events.values import Diff, Value
 from planyard.home import Home
 from planyard.plans import gate_runs, hosts, records, reviving, states
@@ -59,23 +60,18 @@ class Environment(Value):
 
 
 @router.get("/plans", response_model=PlanPage)
-def list_plans(  # noqa: PLR0913 - the query's parameters
+def list_plans(
     yard: TheYard,
     caller: TheCaller,
+    wanted: TheSelection,
     *,
-    state: Annotated[list[states.State], Query(default_factory=list)],
-    label: Annotated[list[str], Query(default_factory=list, max_length=64, description="KEY=VALUE")],
-    host: str | None = None,
     order: Literal["oldest", "newest"] = "oldest",
     after: Position = 0,
     limit: Limit = 200,
 ) -> Response:
     """The plans that are in one of the states, have all the labels, and are on the host."""
-    if odd := [each for each in label if "=" not in each]:
-        raise BadRequest(f"the label {odd[0]!r} has no value", hint="write it as KEY=VALUE")
-    wanted = records.Selection(set(state), [each.partition("=")[::2] for each in label], host, order == "newest")
     with yard.database.reading() as connection:
-        found = records.matching(connection, wanted, after, limit)
+        found = records.matching(connection, replace(wanted, newest_first=order == "newest"), after, limit)
     shown = [plan.shown(passwords=caller.may_work) for plan in found]
     page = PlanPage(plans=shown, next=found[-1].number if len(found) == limit else None)
     return Response(page.model_dump_json(), media_type="application/json")

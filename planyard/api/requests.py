@@ -15,7 +15,7 @@ from planyard.api.guard import Caller
 from planyard.api.problems import Refusal
 from planyard.errors import AlreadyDone, BadRequest, CleanupIncomplete, NotFound, Stuck, readable
 from planyard.events import requests
-from planyard.plans import log, opening, receipts, reverting, trouble
+from planyard.plans import log, opening, receipts, reverting, tokens, trouble
 from planyard.plans.receipts import Receipt
 from planyard.plans.submit import Submission, submit
 from planyard.plans.yard import Yard
@@ -37,6 +37,10 @@ VERBS: dict[str, type[requests.Request]] = {
 }
 
 
+def scope_of(verb: str) -> tokens.Scope:
+    return "all" if verb in {"apply", "revert"} else "work"
+
+
 @router.post("/plans", status_code=202)
 def open_plan(yard: TheYard, caller: TheCaller, asked: Asked, data: Data) -> Receipt:
     """Make a plan. If one has this `id` and these resources already, the receipt is of its opening."""
@@ -55,7 +59,7 @@ def open_plan(yard: TheYard, caller: TheCaller, asked: Asked, data: Data) -> Rec
     return _accepted(receipt.model_copy(update={"plan": None}) if receipt.rejected else receipt, caller)
 
 
-@router.post("/plans/{plan}/revert", status_code=202, **needs("all"))
+@router.post("/plans/{plan}/revert", status_code=202, **needs(scope_of("revert")))
 def revert(yard: TheYard, caller: TheCaller, plan: ThePlan, asked: Asked) -> Receipt:
     """Open a plan with the inverse changes. If there is one already, the receipt is of its last request."""
     new = opening.generated_id(asked.id)
@@ -71,7 +75,7 @@ def _add_route(verb: str, kind: type[requests.Request]) -> None:
     def ask(yard: TheYard, caller: TheCaller, plan: ThePlan, asked: Asked, data: Data) -> Receipt:
         return _accepted(_submit(yard, _submission(asked, kind, plan.id, data)), caller)
 
-    scope = needs("all" if kind is requests.ApplyRequested else "work")
+    scope = needs(scope_of(verb))
     router.post(f"/plans/{{plan}}/{verb}", status_code=202, name=verb, description=kind.__doc__, **scope)(ask)
 
 

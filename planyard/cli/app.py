@@ -10,7 +10,7 @@ from typing import NoReturn
 import click
 
 from planyard import __version__
-from planyard.cli import changing, demo, fleet, landing, mcp, reading, running, yard
+from planyard.cli import changing, dashboard, demo, fleet, landing, mcp, reading, running, yard
 from planyard.cli.results import Interrupted, report
 from planyard.client.transport import Refused
 from planyard.client.waiting import Result
@@ -28,7 +28,7 @@ _SECTIONS: dict[str, list[click.Command]] = {
         landing.push,
     ],
     "End a plan": [landing.apply, changing.cancel, landing.revert, changing.resolve, changing.wait],
-    "Look": [reading.list_, reading.show, reading.diff, reading.logs, reading.events],
+    "Look": [reading.list_, reading.show, reading.diff, reading.logs, reading.events, dashboard.dashboard],
     "For agents": [mcp.mcp],
     "The local yard": [yard.up, yard.down, yard.status, yard.config, yard.doctor, yard.gc],
     "Server mode": [fleet.migrate, fleet.serve, fleet.worker, fleet.token, fleet.drain],

@@ -1,0 +1,70 @@
+// Apply, roll back, cancel and revert. The API says which of them a plan's state and the token allow.
+
+import { get, planPath, post } from "./api.js";
+import { confirm } from "./confirm.js";
+import { h } from "./dom.js";
+import { planLink } from "./parts.js";
+
+const ACTIONS = {
+  cancel: ["button.risky", "Cancel plan…", cancel],
+  rollback: ["button", "Roll back…", (plan) => rollBackTo(plan, plan.checkpoints.at(-1)?.id)],
+  apply: ["button.primary", "Apply…", apply],
+  revert: ["button", "Revert…", revert],
+};
+
+export function buttons(plan, allowed) {
+  return Object.entries(ACTIONS)
+    .filter(([verb]) => allowed.includes(verb))
+    .map(([verb, [kind, text, ask]]) => h(kind, { key: verb, onclick: () => ask(plan) }, text));
+}
+
+const choice = (name, text) => h("label.choice", h("input", { type: "checkbox", name }), text);
+
+function apply(plan) {
+  confirm(plan, {
+    question: "Apply this plan?",
+    meaning: "What is in its sandboxes now goes to all their sources, or to none. That may be newer than the diff shown.",
+    fields: choice("stop", "First stop the commands that run in it"),
+    verb: "Apply",
+    act: (form, key) => post(`${planPath(plan.id)}/apply`, { stop: form.has("stop") }, key),
+  });
+}
+
+export function rollBackTo(plan, chosen) {
+  const option = ({ id, name }) => h("option", { value: id, selected: id === chosen }, name ? `${id}: ${name}` : id);
+  const options = [plan.checkpoints.toReversed().map(option), h("option", { value: "" }, "The plan's start")];
+  confirm(plan, {
+    question: "Roll this plan back?",
+    meaning: "Every sandbox is restored. The present is first saved as a checkpoint, so this can be undone.",
+    fields: h("label.choice", "Restore", h("select", { name: "checkpoint" }, options)),
+    verb: "Roll back",
+    act: (form, key) => post(`${planPath(plan.id)}/rollback`, { checkpoint: form.get("checkpoint") || null }, key),
+  });
+}
+
+function cancel(plan) {
+  confirm(plan, {
+    question: "Cancel this plan?",
+    meaning: "Its commands are stopped and its changes are discarded. This cannot be undone.",
+    fields: choice("keep", "Keep its sandboxes until gc"),
+    verb: "Cancel the plan",
+    isRisky: true,
+    act: (form, key) => post(`${planPath(plan.id)}/cancel`, { keep: form.has("keep") }, key),
+  });
+}
+
+function revert(plan) {
+  confirm(plan, {
+    question: "Revert this plan?",
+    meaning: "A new plan with the inverse changes is opened and applied. Later work is kept.",
+    fields: choice("review", "Leave the new plan open, to review it"),
+    verb: "Revert",
+    async act(form, key) {
+      let receipt = await post(`${planPath(plan.id)}/revert`, {}, key);
+      const applies = !form.has("review");
+      while (applies && !receipt.done && !receipt.plan?.error) receipt = await get(`requests/${receipt.request}`, { wait: 30 });
+      if (applies && !receipt.error && receipt.plan.state === "open") await post(`${planPath(receipt.plan.id)}/apply`, {}, key);
+      location.hash = planLink(receipt.plan.id);
+    },
+  });
+}

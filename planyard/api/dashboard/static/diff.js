@@ -1,0 +1,73 @@
+// One changed file or table. Its lines are drawn only once it is unfolded.
+
+import { h } from "./dom.js";
+import { number } from "./format.js";
+
+const LINES_AT_ONCE = 1000;
+const SIGNS = { "+": "added", "-": "deleted" };
+// What the summary says already.
+const HEADER = /^(diff --git |index |--- |\+\+\+ |(new|deleted) file mode 100644)/;
+
+// `room.lines` is how many more may be shown unasked.
+export function difference(change, room) {
+  const lines = change.patch ? change.patch.replace(/\n$/, "").split("\n") : [];
+  const open = lines.length <= Math.min(room.lines, LINES_AT_ONCE / 2);
+  if (open) room.lines -= lines.length;
+  const details = h(
+    "details",
+    { open },
+    h(
+      "summary",
+      h("span.path.grow", change.path.replaceAll("\n", "\\n")),
+      change.kind !== "modified" && h("span.tag", change.kind),
+      change.insertions !== null && [h("span.plus", `+${number(change.insertions)}`), h("span.minus", `−${number(change.deletions)}`)],
+    ),
+  );
+  const fill = () => details.open && details.childElementCount === 1 && details.append(body(change, parse(lines)));
+  details.ontoggle = fill;
+  fill();
+  return details;
+}
+
+function parse(lines) {
+  const parsed = [];
+  let [old, fresh, isInHunk] = [0, 0, false];
+  for (const line of lines) {
+    if (line.startsWith("@@")) {
+      [old, fresh] = (line.match(/^@@ -(\d+)\S* \+(\d+)/) ?? [0, 0, 0]).slice(1).map(Number);
+      isInHunk = true;
+      parsed.push({ kind: "hunk", text: line });
+    } else if (isInHunk && "+- ".includes(line[0])) {
+      const sign = line[0];
+      parsed.push({ kind: SIGNS[sign] ?? "same", sign, old: sign !== "+" && old++, fresh: sign !== "-" && fresh++, text: line.slice(1) });
+    } else if (!HEADER.test(line)) {
+      parsed.push({ kind: "hunk", text: line });
+    }
+  }
+  return parsed;
+}
+
+function fileLine({ kind, old, fresh, sign, text }) {
+  return h(`tr.${kind}`, h("td.number", old), h("td.number", fresh), h("td.sign", sign), h("td.text", text));
+}
+
+function tableRow({ kind, sign, text }, width) {
+  if (!SIGNS[sign]) return h("tr.hunk", h("td.sign"), h("td", { colspan: width }, text.replace(/^@@ | @@$/g, "")));
+  // A value may itself hold the separator, and then the cells could not be told apart.
+  const cells = width > 1 ? text.split(" | ") : [text];
+  return h(`tr.${kind}`, h("td.sign", sign), cells.map((value) => h("td.value", value)));
+}
+
+function body(change, lines) {
+  const widths = new Set(change.table && lines.filter(({ sign }) => SIGNS[sign]).map(({ text }) => text.split(" | ").length));
+  const draw = change.table ? (line) => tableRow(line, widths.size === 1 ? [...widths][0] : 1) : fileLine;
+  const rows = h("tbody");
+  const add = () => {
+    rows.append(...lines.slice(rows.childElementCount, rows.childElementCount + LINES_AT_ONCE).map(draw));
+    more.hidden = rows.childElementCount === lines.length;
+    more.textContent = `Show more lines: ${number(lines.length - rows.childElementCount)} left`;
+  };
+  const more = h("button.more", { onclick: add });
+  add();
+  return h("div.lines", h("table.diff", rows), more);
+}

@@ -1,0 +1,23 @@
+// The page for whoever has no token.
+
+import { h } from "./dom.js";
+import { problem } from "./parts.js";
+
+export function signIn(enter, error) {
+  const field = h("input", { id: "token", type: "password", required: true, autocomplete: "off", placeholder: "planyard_…" });
+  const onsubmit = (event) => {
+    event.preventDefault();
+    enter(field.value.trim());
+  };
+  return h(
+    "form.card.signin",
+    { onsubmit },
+    h("h1", "Sign in"),
+    error && problem({ message: error.message }),
+    h("label", { for: "token" }, "Token"),
+    field,
+    h("button.primary", "Sign in"),
+    h("p.muted", "For a fleet, use a token from ", h("code", "planyard token create"), ". It is kept in this tab alone."),
+    h("p.muted", "For the local yard, ", h("code", "planyard dashboard"), " prints an address that signs you in."),
+  );
+}

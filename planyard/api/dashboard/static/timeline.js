@@ -1,0 +1,28 @@
+// A plan's events, newest first.
+
+import { h } from "./dom.js";
+import { day, full, second, sentence, words } from "./format.js";
+
+const MOST = 200;
+const TONES = { PLAN_APPLIED: "applied", PLAN_OPENED: "open", PLAN_APPLY_REQUESTED: "applying" };
+
+export function timeline(events) {
+  if (!events.length) return h("p.note", "Its events are older than the yard's history.");
+  return [
+    h("ol.timeline", events.slice(-MOST).reverse().map(entry)),
+    events.length > MOST && h("p.note", h("code", "planyard events --plan"), " lists the earlier ones."),
+  ];
+}
+
+function entry({ sequence, type, time, authid, causationid, data }) {
+  const checkpoint = data?.checkpoint?.name ?? data?.checkpoint?.id ?? data?.checkpoint ?? data?.restored;
+  const details = [data?.error?.message.split("\n")[0], checkpoint, data?.reason, data?.message, ...(data?.warnings ?? [])];
+  return h(
+    "li",
+    { key: sequence },
+    h("span.state", { "data-tone": data?.error ? "failed" : TONES[type] }, sentence(words(type.replace(/^PLAN_/, "")))),
+    h("span.grow.muted", !causationid && authid && `by ${authid}`),
+    h("time.muted", { datetime: time, title: full(time) }, day(time) !== day(Date.now()) && `${day(time)} `, second(time)),
+    details.map((text) => text && h("p.muted", text)),
+  );
+}
