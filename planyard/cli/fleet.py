@@ -24,10 +24,13 @@ _HIGHEST_PORT = 65_535
 
 @contextmanager
 def _explained() -> Iterator[None]:
+    from redis import RedisError
     from sqlalchemy.exc import DBAPIError
 
     try:
         yield
+    except RedisError as error:
+        raise Unavailable(f"Redis failed: {error}", hint=f"check it, and {fleet.REDIS}") from None
     except DBAPIError as error:
         cause = str(error.orig).splitlines()[0]
         raise Unavailable(f"the state database failed: {cause}", hint=f"check it, and {fleet.DATABASE}") from None

@@ -75,7 +75,9 @@ class Error(Value):
         return cls.model_validate(error.to_json())
 
     def about(self, plan: str, what: str) -> "Error":
-        return self.model_copy(update={"message": f"plan {plan} {what}: {self.message}"})
+        """Hints from where the plan is not known name it PLAN."""
+        hint = self.hint and self.hint.replace("planyard refresh PLAN", f"planyard refresh {plan}")
+        return self.model_copy(update={"message": f"plan {plan} {what}: {self.message}", "hint": hint})
 
     def exception(self) -> PlanyardError:
         return PlanyardError.from_json(self.model_dump())

@@ -7,13 +7,13 @@ from planyard.errors import CONFLICTS_LISTED, Conflict, readable
 MARKERS_REMAIN = "markers_remain"
 
 _EDIT = "edit the files with markers (`<<<<<<< plan` to `>>>>>>> source`) in the sandbox"
-_PREFER = "make the sandbox agree with the source, or choose a side with `planyard refresh --prefer source|plan`"
+_PREFER = "make the sandbox agree with the source, or choose a side with `planyard refresh PLAN --prefer source|plan`"
 _HINTS = {
     "uncommitted_in_source": "commit or stash the source's own edits to these paths, and apply again",
     "changed_by_setup": "setup changed these files too; edit them in a plan whose setup leaves them alone",
 }
 _USUAL_HINT = (
-    "the plan keeps its work; `planyard refresh` brings the source's changes into the sandbox, to be settled there"
+    "the plan keeps its work; `planyard refresh PLAN` brings the source's changes into the sandbox, to be settled there"
 )
 
 

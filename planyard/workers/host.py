@@ -91,6 +91,7 @@ class _Host:
                 os.killpg(celery.pid, signal.SIGKILL)
 
     def _beat(self) -> None:
+        self._yard.broker.redis.ping()  # without it no request would reach this host
         home, usage = self._yard.home, shutil.disk_usage(self._yard.home.path)
         # While it stops it is still there for the plans in hand, but takes no new one.
         leaving = dict.fromkeys(self._survey.found, hosts.Reach(fault="it is stopping"))

@@ -21,7 +21,7 @@ from planyard.plans.tables import journals, plans, requests
 from planyard.plans.yard import Yard
 
 SILENT_SECONDS = 12
-# A longer gap between two looks means that the server or the database was away, which says nothing of the hosts.
+# A longer gap between two looks means that the server, the database or Redis was away, which says nothing of the hosts.
 _LONGEST_GAP_SECONDS = 3
 
 log = structlog.get_logger(__name__)
@@ -36,6 +36,7 @@ class Watch:
         self._looked_at = 0.0
 
     def look(self) -> None:
+        self._yard.broker.redis.ping()
         with self._yard.database.reading() as connection:
             live = connection.execute(
                 select(tables.hosts.c.name, tables.hosts.c.beats).where(tables.hosts.c.live)
