@@ -1,0 +1,141 @@
+"""Runs the fenced blocks of the README and the docs, a page at a time, on throwaway resources."""
+
+import inspect
+import json
+import os
+import re
+import shutil
+import sqlite3
+import subprocess
+import sys
+import tomllib
+from contextlib import closing
+from pathlib import Path
+from typing import NamedTuple
+
+import pytest
+
+import planyard
+from planyard.config import Config
+
+ROOT = Path(__file__).parents[2]
+PAGES = {page.name: page.read_text() for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
+
+# By page and words in the block.
+NOT_RUN = {
+    ("README.md", "pip install"): "installs, and runs these tests; `planyard demo` has its own",
+    ("contributing.md", "make lint"): "runs these tests",
+    ("api.md", "curl"): "needs a fleet's server, as the tests of the API have",
+    ("api.md", "urn:planyard:error"): "an answer, not a command",
+    ("architecture.md", "─►"): "a diagram",
+    ("databases.md", "manage.py"): "needs a Django project on PostgreSQL",
+    ("databases.md", "ALTER ROLE"): "for the administrator of a PostgreSQL server",
+    ("events.md", "examples/subscriber.py"): "never ends; integration/test_operations.py runs it",
+    ("operations.md", "ACL SETUSER"): "integration/test_operations.py reads these rules and runs them",
+    ("recipes.md", "docker run"): "needs a container engine",
+    ("server.md", "planyard serve"): "starts a fleet, as the tests of server mode do",
+    ("server.md", "PLANYARD_URL="): "needs that fleet",
+}
+# What a page takes for granted.
+BEFORE = {
+    ("cli.md", "console"): "cd repo",
+    ("events.md", "console"): "planyard list; socket=$(planyard status --json | grep -o 'unix://[^\"]*' | cut -c8-)",
+    ("events.md", "python"): """
+import datetime, standardwebhooks
+secret, body, now = "whsec_" + "A" * 32, "{}", datetime.datetime.now(datetime.UTC)
+signature = standardwebhooks.Webhook(secret).sign("1", now, body)
+headers = {"webhook-id": "1", "webhook-timestamp": str(int(now.timestamp())), "webhook-signature": signature}
+""",
+}
+AGENT = '#!/bin/sh\necho "$*" >> "work-$PLANYARD_PLAN"\n'
+STAND_INS = {"my-agent": AGENT, "claude": AGENT, "codex": AGENT, "npm": "#!/bin/sh\nexec sleep 60\n"}
+# How many plans of each page land an agent's work.
+LANDINGS = {"README.md": 3, "cli.md": 2, "python.md": 1, "recipes.md": 4}
+
+
+class Block(NamedTuple):
+    page: str
+    language: str
+    text: str
+
+    @property
+    def excuses(self):
+        return [(page, words) for page, words in NOT_RUN if page == self.page and words in self.text]
+
+
+BLOCKS = [
+    Block(name, *found)
+    for name, text in PAGES.items()
+    for found in re.findall(r"^ *```(\w*)\n(.*?)^ *```$", text, re.MULTILINE | re.DOTALL)
+]
+RUN = [block for block in BLOCKS if block.language in {"console", "python"} and not block.excuses]
+
+
+def texts(language, page=None, blocks=BLOCKS):
+    return [each.text for each in blocks if each.language == language and page in {None, each.page}]
+
+
+def test_each_block_is_run_or_loaded_or_named_with_a_reason():
+    unread = [each for each in BLOCKS if each not in RUN and each.language not in {"toml", "json"} and not each.excuses]
+
+    assert unread == []
+    assert sorted(excuse for each in BLOCKS for excuse in each.excuses) == sorted(NOT_RUN)
+
+
+def test_every_toml_block_is_a_config_and_every_json_block_is_json():
+    assert all(Config.model_validate(tomllib.loads(text)) for text in texts("toml"))
+    entries = [found["mcpServers"] for found in map(json.loads, texts("json")) if "mcpServers" in found]
+    assert entries == [{"planyard": {"command": "planyard", "args": ["mcp"]}}] * 2
+
+
+def test_the_python_page_lists_exactly_the_public_names_and_their_methods():
+    table = PAGES["python.md"].partition("## Public names")[2]
+    rows = [[re.findall(r"`(\w+)`", cell) for cell in row] for row in re.findall(r"\n\| (`.*?) \| (.*) \|", table)]
+
+    assert sorted(name for names, _ in rows for name in names) == sorted(planyard.__all__)
+    for (name, *_), members in rows[:2]:
+        assert {each for each, _ in inspect.getmembers(getattr(planyard, name)) if each[0] != "_"} <= set(members)
+
+
+@pytest.fixture
+def reader(cli):
+    """A folder with what the pages name, and stand-ins for the agents."""
+    cli("list")  # so that the yard does not start with the stand-ins
+    programs = cli.directory("bin", STAND_INS)
+    for program in programs.iterdir():
+        program.chmod(0o755)
+    cli.env["PATH"] = f"{programs}{os.pathsep}{cli.env['PATH']}"
+    repo = cli.repository("repo")
+    cli.git(repo, "add", shutil.copy(programs / "my-agent", repo / "edit.sh"))
+    cli.git(repo, "commit", "-qm", "Add a script")
+    for name in ("api", "web"):
+        shutil.copytree(repo, cli.folder / name)
+    for name in ("folder", "assets"):
+        cli.directory(name)
+    with closing(sqlite3.connect(cli.folder / "app.db")) as database:
+        database.execute("CREATE TABLE users (id INTEGER PRIMARY KEY)")
+    yield cli
+    (cli.home / "planyard.toml").unlink(missing_ok=True)
+
+
+@pytest.mark.parametrize("page", sorted({block.page for block in RUN}))
+def test_a_pages_commands_and_code_work(reader, page):
+    if page == "recipes.md":
+        config = "\n".join(texts("toml", page)).replace("/srv/", f"{reader.folder}/")
+        # Installing a project's packages takes long, and a network.
+        (reader.home / "planyard.toml").write_text(re.sub(r"(?m)^(setup|gate) = .*", r'\1 = "true"', config))
+
+    for language, interpreter in {"console": ["bash", "-euc"], "python": [sys.executable, "-c"]}.items():
+        if blocks := texts(language, page, RUN):
+            program = re.sub(r"(?m)^\$ ", "", "\n".join([BEFORE.get((page, language), ""), *blocks]))
+            ended = subprocess.run(
+                [*interpreter, program],
+                cwd=reader.folder,
+                env=reader.env,
+                capture_output=True,
+                timeout=200,
+                check=False,
+            )
+            assert ended.returncode == 0, ended.stderr.decode()
+
+    assert len(list(reader.folder.glob("*/work-*"))) == LANDINGS.get(page, 0)

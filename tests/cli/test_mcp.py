@@ -1,0 +1,175 @@
+"""`planyard mcp`, through the SDK's own client on stdio."""
+
+import json
+import sys
+from pathlib import Path
+
+import pytest
+from anyio.from_thread import start_blocking_portal
+from mcp import Client, StdioServerParameters
+
+from planyard import Change, Diff, PlanyardError
+from planyard.mcp import advice, paging
+from tests.cli.conftest import PROGRAMS, Cli
+
+
+class Agent:
+    """Calls tools from a test that is not async. The client checks each result against its tool's schema."""
+
+    def __init__(self, portal, client):
+        self.portal, self.client = portal, client
+
+    def start(self, tool, **arguments):
+        return self.portal.start_task_soon(self.client.call_tool, tool, arguments)
+
+    def __call__(self, tool, **arguments):
+        result = self.start(tool, **arguments).result(120)
+        assert not result.is_error, result.content
+        return result.structured_content
+
+    def fails(self, tool, **arguments):
+        return self.error(self.start(tool, **arguments))
+
+    def open(self, resources):
+        plan = self("open_plan", resources=resources)
+        return plan["id"], Path(plan["sandboxes"]["code"]["path"])
+
+    @staticmethod
+    def error(call):
+        result = call.result(120)
+        assert result.is_error
+        error = json.loads(result.content[0].text)["error"]
+        assert "planyard " not in error["next"]
+        assert "--" not in error["next"]
+        return error
+
+
+@pytest.fixture(scope="module")
+def agent(shared_home):
+    server = StdioServerParameters(
+        command=str(PROGRAMS / "planyard"), args=["mcp"], env=Cli(shared_home, shared_home).env, cwd=shared_home
+    )
+    with start_blocking_portal() as portal, portal.wrap_async_context_manager(Client(server)) as client:
+        yield Agent(portal, client)
+
+
+def test_the_tools_have_schemas_and_say_which_destroy_and_the_docs_list_them(agent):
+    tools = agent.portal.call(agent.client.list_tools).tools
+    page = (Path(__file__).parents[2] / "docs/mcp.md").read_text()
+
+    assert all(tool.description and tool.output_schema and f"| `{tool.name}` |" in page for tool in tools)
+    destructive = {tool.name for tool in tools if tool.annotations.destructive_hint}
+    assert destructive == {"rollback", "refresh", "apply_plan", "cancel_plan"}
+    reading = {tool.name for tool in tools if tool.annotations.read_only_hint}
+    assert reading == {"list_sources", "list_plans", "show_plan", "diff", "wait_for_plan"}
+    assert "open_plan" in agent.client.instructions
+
+
+def test_an_agent_opens_a_plan_rolls_back_a_mistake_and_applies_the_rest(agent, cli):
+    code, labels = cli.repository(), {"test": str(cli.folder)}
+    opened = agent("open_plan", resources={"code": str(code)}, title="Edit", labels=labels)
+    plan, sandbox = opened["id"], Path(opened["variables"]["PLANYARD_RESOURCE_CODE"])
+    (sandbox / "a.txt").write_text("good\n")
+    good = agent("checkpoint", plan=plan, name="good")
+    (sandbox / "a.txt").write_text("bad\n")
+
+    assert agent.fails("apply_plan", plan=plan, expected="good")["code"] == "bad_request"
+    assert f"`checkpoint={good['id']}`" in agent.fails("apply_plan", plan=plan, expect="good")["next"]
+    undo = agent("rollback", plan=plan, checkpoint="good")["undo"]
+
+    assert agent("show_plan", plan=plan)["checkpoints"] == [good, undo]
+    assert [each["id"] for each in agent("list_plans", state="open", labels=labels)["plans"]] == [plan]
+    assert [agent("apply_plan", plan=plan)["state"] for _ in range(2)] == ["applied", "applied"]
+    assert (agent("wait_for_plan", plan=plan)["state"], (code / "a.txt").read_text()) == ("applied", "good\n")
+    assert "`list_plans`" in agent.fails("show_plan", plan="unknown")["next"]
+
+
+def test_a_conflict_is_listed_and_its_advice_leads_to_a_landing(agent, cli):
+    code = cli.repository()
+    plan, sandbox = agent.open({"code": str(code)})
+    (sandbox / "a.txt").write_text("ours\n")
+    (code / "a.txt").write_text("theirs\n")
+    cli.git(code, "commit", "-qam", "theirs")
+
+    refused, left = agent.fails("apply_plan", plan=plan), agent.fails("refresh", plan=plan)
+
+    assert (refused["code"], refused["plan"], "`refresh`" in refused["next"]) == ("conflict", plan, True)
+    assert [each["path"] for each in refused["conflicts"] + left["conflicts"]] == ["a.txt", "a.txt"]
+    assert "<<<<<<<" in (sandbox / "a.txt").read_text()
+    (sandbox / "a.txt").write_text("both\n")
+    assert (agent("apply_plan", plan=plan)["state"], (code / "a.txt").read_text()) == ("applied", "both\n")
+
+
+def test_other_calls_are_answered_while_a_gate_runs_and_its_output_can_be_read(agent, cli, request):
+    gate = f"until test -e {cli.folder}/go; do sleep 0.1; done; echo 1 test failed; false"
+    gate = f"test ! -e new || {{ {gate}; }}"
+    (config := cli.home / "planyard.toml").write_text(f"[resources.code]\nsource='{cli.repository()}'\ngate='{gate}'")
+    request.addfinalizer(config.unlink)
+    plan, sandbox = agent.open(list(agent("list_sources")["sources"]))
+    (sandbox / "new").touch()
+
+    applying = agent.start("apply_plan", plan=plan)
+    cli.eventually(lambda: agent("show_plan", plan=plan)["state"] == "applying")
+    assert agent.fails("wait_for_plan", plan=plan, seconds=0)["code"] == "timed_out"
+    (cli.folder / "go").touch()
+
+    assert "`show_plan` has the output" in agent.error(applying)["next"]
+    assert "1 test failed\n" in [run["output"] for run in agent("show_plan", plan=plan)["gate_runs"]]
+    assert agent("cancel_plan", plan=plan)["state"] == "cancelled"
+    assert "`open_plan`" in agent.fails("checkpoint", plan=plan)["next"]
+
+
+def test_a_long_file_is_paged_and_a_cursor_is_refused_once_the_sandbox_changes(agent, cli):
+    plan, sandbox = agent.open({"code": str(cli.directory())})
+    lines = [f"line {number}" for number in range(3000)]
+    (sandbox / "long").write_text("\n".join(lines) + "\n")
+
+    pages = [agent("diff", plan=plan)]
+    while cursor := pages[-1]["next_cursor"]:
+        pages.append(agent("diff", plan=plan, cursor=cursor))
+
+    patch = "".join(change["patch"] for page in pages for change in page["changes"])
+    assert (len(pages), patch.splitlines()[-3000:]) == (3, [f"+{line}" for line in lines])
+    (sandbox / "a.txt").unlink()
+    assert agent.fails("diff", plan=plan, cursor=pages[0]["next_cursor"])["code"] == "bad_request"
+    assert [each["kind"] for each in agent("diff", plan=plan, path="a.txt", patch=False)["changes"]] == ["deleted"]
+    agent("cancel_plan", plan=plan)
+
+
+def test_pages_are_bounded_and_lose_nothing_of_many_files_or_of_one_endless_line():
+    patches = {f"file-{number}": "+\n" * number or None for number in range(300)} | {"line": "x" * 50_000, "last": ""}
+    diffs = {"code": Diff([Change(path, "added", 1, 0, patch) for path, patch in patches.items()], [], 0)}
+
+    pages = [paging.page(diffs, "", None)]
+    while cursor := pages[-1].next_cursor:
+        pages.append(paging.page(diffs, "", cursor))
+
+    joined = {}
+    for change in (change for page in pages for change in page.changes):
+        joined[change.path] = change.patch and joined.get(change.path, "") + change.patch
+    assert joined == patches
+    assert max(sum(len(each.patch or "") for each in page.changes) for page in pages) <= paging.PAGE_CHARACTERS
+
+
+@pytest.mark.parametrize(
+    ("hint", "expected"),
+    [
+        ("end it with `planyard apply --stop`", "End it with `apply_plan` with `stop=true`."),
+        (
+            "use `planyard refresh p-1 --prefer source` or `--prefer plan`",
+            "Use `refresh` with `prefer=source` or `prefer=plan`.",
+        ),
+        ("name one with --branch NAME=BRANCH", "Name one with `branches`."),
+        ("see `planyard status`", "See `planyard status` (a command for a person)."),
+    ],
+)
+def test_a_hint_is_reworded_for_the_tools(hint, expected):
+    assert advice.explain(PlanyardError("no", hint=hint)).next == expected
+
+
+def test_without_the_extra_it_says_what_to_install_and_keeps_stdout_clean(cli):
+    program = "import sys; sys.modules['mcp'] = None; from planyard.cli import main; main()"
+
+    ended = cli("-c", program, "mcp", program=sys.executable, status=2)
+
+    assert (ended.out, "extra `mcp`" in ended.err) == ("", True)
