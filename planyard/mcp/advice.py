@@ -35,6 +35,7 @@ _THEN = {
     "unauthorized": "Tell a person that this server needs a valid token.",
     "forbidden": "Leave the plan open, and give its id to a person who may do this.",
 }
+_NOT_YOURS = "The source's uncommitted edits are someone else's: ask a person to do that."
 _OTHERWISE = "Mend what the message names and call again, or tell a person."
 _COMMAND = re.compile(r"`planyard (\w+)([^`]*)`")
 
@@ -54,6 +55,8 @@ class Failure(BaseModel):
 
 def explain(error: PlanyardError) -> Failure:
     steps = [error.hint and _reworded(error.hint), _THEN.get(error.code)]
+    if any(each["kind"] == "uncommitted_in_source" for each in error.conflicts):
+        steps.insert(1, _NOT_YOURS)
     return Failure(**error.to_json(), plan=error.plan, next=" ".join(filter(None, steps)) or _OTHERWISE)
 
 

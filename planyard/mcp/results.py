@@ -15,7 +15,7 @@ class Source(BaseModel):
     """A resource that the config names."""
 
     source: str
-    gate: str | None = Field(None, description="The command that must pass before a change to it lands.")
+    gate: str | None = Field(None, description="The command that must pass before a change lands. A fleet hides it.")
 
 
 class Sources(BaseModel):

@@ -89,6 +89,7 @@ def test_a_conflict_is_listed_and_its_advice_leads_to_a_landing(agent, cli):
     plan, sandbox = agent.open({"code": str(code)})
     (sandbox / "a.txt").write_text("ours\n")
     (code / "a.txt").write_text("theirs\n")
+    assert "ask a person" in agent.fails("apply_plan", plan=plan)["next"]
     cli.git(code, "commit", "-qam", "theirs")
 
     refused, left = agent.fails("apply_plan", plan=plan), agent.fails("refresh", plan=plan)
