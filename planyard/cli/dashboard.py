@@ -21,7 +21,7 @@ from planyard.home import Home
 def dashboard(port: int | None, *, no_open: bool, as_json: bool) -> None:
     """Watch and steer the plans in a browser.
 
-    The local yard serves the page on loopback, until it has been unused for 15 minutes. A fleet's page asks for a token.
+    The local yard serves the page on loopback until it has been unused for 15 minutes. A fleet's asks for a token.
     """
     connection = options.connect()
     if isinstance(server := connection.host.address, Server):

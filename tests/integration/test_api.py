@@ -15,7 +15,7 @@ import pytest
 from planyard.plans import tokens
 from tests.support.fleets import RunningFleet
 from tests.support.postgres import PASSWORD, Postgres
-from tests.support.yards import PATIENCE, eventually
+from tests.support.yards import PATIENCE, eventually, sandbox
 
 TRACE = "4bf92f3577b34da6a3ce929d0e0e4736"
 EXAMPLES = os.environ.get("API_EXAMPLES", "3")
@@ -250,6 +250,31 @@ def test_streams_and_calls_that_wait_for_a_worker_hold_up_nothing_else(fleet, pl
 
         assert all(call(fleet, target).is_success for target in ["/readyz", f"/v1/plans/{plan['id']}"] * 5)
         assert not any(diff.done() for diff in diffs)
+
+
+def test_a_reader_sees_the_counts_the_line_and_the_outcomes_and_is_offered_no_action(fleet):
+    def read(target):
+        return call(fleet, target, token="read").json()  # noqa: S106
+
+    offer(fleet, 'gate = "sleep 60"')
+    plan = fleet.open("files", options={"labels": {"watched": "yes"}})
+    (sandbox(plan, "files") / "watched.txt").touch()
+    cancelled = read("/v1/outcomes")["total"]["cancelled"]
+    fleet.ask(plan, "apply")
+
+    census, [lane] = read("/v1/census?label=watched=yes"), read("/v1/line")["lanes"]
+    fleet.do(plan, "cancel")
+
+    assert (census["total"], census["states"], census["hosts"]) == (1, {"applying": 1}, {"a": 1})
+    assert (lane["source"], [each["id"] for each in lane["plans"]]) == (f"{fleet.root}/files", [plan["id"]])
+    assert read("/v1/outcomes")["total"]["cancelled"] == cancelled + 1
+    assert not any(read("/v1/caller")["actions"].values())
+
+
+def test_a_fleets_dashboard_has_a_public_address_with_no_token_in_it(fleet):
+    assert fleet.command("dashboard", "--no-open", "--json") == (0, f'{{"url": "{fleet.url}/dashboard/"}}\n')
+    assert call(fleet, "/dashboard/", token=None).status_code == 200
+    assert not [path for path in call(fleet, "/openapi.json").json()["paths"] if "dashboard" in path]
 
 
 def test_schemathesis_finds_no_fault(fleet, tmp_path):

@@ -39,14 +39,11 @@ export function changes(region, path) {
 
   return (plan) => {
     if (version === (version = plan.version)) return;
-    const hasNone = ["opening", "cancelled", "failed"].includes(plan.state);
-    again.hidden = hasNone;
-    if (hasNone) {
-      turn++;
-      say(h("p.note", `There are no changes to show for a plan that is ${words(plan.state)}.`));
-    } else if (!drawn || ["open", "applied"].includes(plan.state)) {
-      read();
-    }
+    again.hidden = !["open", "applied"].includes(plan.state) && plan.cleanup !== "retained";
+    if (!again.hidden) return read();
+    turn++;
+    if (["cancelled", "failed"].includes(plan.state)) say(h("p.note", "Nothing is left of its sandboxes."));
+    else if (!drawn) say(h("p.note", `They cannot be read while the plan is ${words(plan.state)}.`));
   };
 }
 

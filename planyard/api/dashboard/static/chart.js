@@ -37,7 +37,7 @@ export function dots(periods, series, time) {
 // Up to a number that is easy to read on an axis.
 function round(least) {
   const power = 10 ** Math.floor(Math.log10(least || 1));
-  return power * [1, 2, 3, 5, 10].find((factor) => factor * power >= least);
+  return power * [1, 1.5, 2, 3, 4, 5, 10].find((factor) => factor * power >= least);
 }
 
 function chart(periods, series, time, step, shown, marks) {

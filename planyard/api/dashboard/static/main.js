@@ -56,7 +56,9 @@ function route() {
 async function load(current) {
   if (shown !== current) return;
   try {
-    if (!view.caller) draw({ caller: await get("caller") });
+    const caller = view.caller ?? (await get("caller"));
+    if (shown !== current) return;
+    draw({ caller });
     await current.page.load();
     if (shown !== current) return;
     document.title = visible(`${current.page.title} · planyard`);

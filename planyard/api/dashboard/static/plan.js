@@ -4,7 +4,7 @@ import { buttons, rollBackTo } from "./actions.js";
 import { get, planPath } from "./api.js";
 import { changes } from "./changes.js";
 import { h, patch } from "./dom.js";
-import { duration, number, plural, words } from "./format.js";
+import { duration, number, plural, sentence, words } from "./format.js";
 import { card, labels, listLink, planLink, planState, problem, table, when } from "./parts.js";
 import { timeline } from "./timeline.js";
 
@@ -67,8 +67,8 @@ function gateRun(run, index) {
     { key: `${run.started_at} ${run.resource} ${run.step}`, open: index === 0 },
     h(
       "summary",
-      h("span.state", { "data-tone": run.failure ? "failed" : "applied" }, run.failure ?? "passed"),
-      h("span.grow", `${run.step} of ${run.resource}, with ${merged}`),
+      h("span.state", { "data-tone": run.failure ? "failed" : "applied" }, `${sentence(run.step)} of ${run.resource}, with ${merged}`),
+      h("span.grow.muted", run.failure ?? "passed"),
       h("span.muted", duration(run.seconds), " · ", when(run.started_at)),
     ),
     h("pre.output", { tabindex: 0 }, run.output || "It printed nothing."),

@@ -14,9 +14,12 @@ export function timeline(events) {
   ];
 }
 
+// Less the plan's own name, and the output that a gate's message goes on to quote.
+const gist = (message) => message.split("\n")[0].replace(/^plan \S+ was not [^:]+: |; its output ends:$/g, "");
+
 function entry({ sequence, type, time, authid, causationid, data }) {
   const checkpoint = data?.checkpoint?.name ?? data?.checkpoint?.id ?? data?.checkpoint ?? data?.restored;
-  const details = [data?.error?.message.split("\n")[0], checkpoint, data?.reason, data?.message, ...(data?.warnings ?? [])];
+  const details = [data?.error && gist(data.error.message), checkpoint, data?.reason, data?.message, ...(data?.warnings ?? [])];
   return h(
     "li",
     { key: sequence },
