@@ -40,7 +40,8 @@ def fill(fleet, yard, count):
     copies, last = EVENTS_A_PLAN // 2 - 1, 2 * count
     sql(
         fleet.database_url,
-        f"""INSERT INTO events SELECT sequence + n * {last}, subject, time, body FROM events, generate_series(1, {copies}) n;
+        f"""INSERT INTO events
+            SELECT sequence + n * {last}, subject, time, body FROM events, generate_series(1, {copies}) n;
             INSERT INTO requests (sequence, subject, type, id, data, attempts, due_at, waiting, outcome)
             SELECT sequence + n * {last}, subject, type, id || n, data, 1, due_at, false, outcome + n * {last}
             FROM requests, generate_series(1, {copies}) n;

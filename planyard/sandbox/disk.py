@@ -6,7 +6,7 @@ import fcntl
 import os
 import stat
 import sys
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from contextlib import suppress
 from pathlib import Path
 from typing import TypeVar
@@ -77,17 +77,17 @@ def flush(paths: Collection[AnyPath]) -> None:
             flush_file_system(path)
         return
     for path in paths:
-        descriptor = os.open(path, os.O_RDONLY)
-        try:
-            fsync(descriptor)
-        finally:
-            os.close(descriptor)
+        _sync(path, fsync)
 
 
 def flush_file_system(path: AnyPath) -> None:
+    _sync(path, _sync_all)
+
+
+def _sync(path: AnyPath, how: Callable[[int], None]) -> None:
     descriptor = os.open(path, os.O_RDONLY)
     try:
-        _sync_all(descriptor)
+        how(descriptor)
     finally:
         os.close(descriptor)
 
