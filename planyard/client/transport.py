@@ -40,7 +40,8 @@ class Server:
     def at(cls, url: str, token: str) -> "Server":
         try:
             parts = urlsplit(url)
-            is_sound = parts.scheme in {"http", "https"} and parts.hostname and parts.port != 0 and not parts.username
+            is_plain = parts.hostname and parts.port != 0 and "@" not in parts.netloc
+            is_sound = parts.scheme in {"http", "https"} and is_plain
         except ValueError:
             is_sound = False
         if not is_sound:

@@ -7,9 +7,11 @@ from typing import Literal
 
 from planyard.client.connection import LONG_POLL_SECONDS, Connection
 from planyard.client.transport import Json, Refused
-from planyard.errors import AlreadyDone, CleanupIncomplete, PlanyardError, TimedOut
+from planyard.errors import AlreadyDone, Cancelled, CleanupIncomplete, PlanyardError, TimedOut
 
 Until = Literal["done", "settled"]
+
+_CLEANING = {"PLAN_CANCELLED", "PLAN_CLEANUP_REQUESTED"}
 
 
 @dataclass(frozen=True)
@@ -41,6 +43,9 @@ class Ticket:
         outcome = receipt["outcome"] or {}
         trouble = plan["error"] and PlanyardError.from_json(plan["error"])
         if plan.get("unreachable") and plan["state"] in {"applied", "cancelled"} and not receipt["settled"]:
+            # Its failure is logged only when the host is back.
+            if plan["state"] == "cancelled" and receipt["type"] not in _CLEANING:
+                return Result(plan, Cancelled(f"plan {plan['id']} is cancelled", hint="open a new plan"))
             later = CleanupIncomplete(f"the host {plan['host']!r} is down", hint="it cleans up when it is back")
             return Result(plan, outcome=outcome, cleanup_error=later)
         if trouble and not receipt["settled"]:

@@ -1,5 +1,6 @@
 """Running the config's commands in a plan's sandboxes, or in a gate's."""
 
+import os
 import time
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
@@ -15,6 +16,7 @@ from planyard.handlers.job import Job
 from planyard.plans import gate_runs
 from planyard.plans.tables import now
 from planyard.sandbox import commands, disk, ports
+from planyard.sandbox.parallel import explain
 from planyard.sandbox.strategy import Site
 
 Step = Literal["setup", "gate", "teardown"]
@@ -63,11 +65,14 @@ class Commands:
 
     def tear_down(self) -> list[str]:
         """All of them, whatever fails. Returns warnings."""
-        plan = [self._plan.id]
-        failures = filter(
-            None, (self._run(name, "teardown", lambda: None, plan, plan) for name in reversed(self._settings))
-        )
-        return [f"the teardown of {each.resource!r} {each.ran.ending}" for each in failures]
+        plan, warnings = [self._plan.id], []
+        for name in reversed(self._settings):
+            try:
+                if failure := self._run(name, "teardown", lambda: None, plan, plan):
+                    warnings.append(f"the teardown of {name!r} {failure.ran.ending}")
+            except OSError as error:  # such as a full disk, which only the clean-up would mend
+                warnings.append(f"the teardown of {name!r} could not be run ({explain(error).message})")
+        return warnings
 
     def _run(
         self, name: str, step: Step, check: Callable[[], None], merged: list[str], concerned: Collection[str]
@@ -78,10 +83,10 @@ class Commands:
         started_at, began = now(), time.monotonic()
         where = Path(plan.sandboxes[name].path or site.sandboxes)
         limit = getattr(settings, f"{step}_timeout")
-        # A sandbox that was deleted can still have a container to stop.
+        # A sandbox that was deleted or locked can still have a container to stop.
         ran = commands.run(
             command,
-            where if where.is_dir() else site.folder,
+            where if os.access(where, os.X_OK) and where.is_dir() else site.folder,
             plan.variables,
             register=site.services,
             limit=limit,

@@ -7,13 +7,17 @@ from collections.abc import Collection
 
 from sqlalchemy import Connection, delete, insert, select
 
-from planyard.plans.tables import holds, hosts, plans
+from planyard.plans.line import HELD_BACK
+from planyard.plans.tables import holds, hosts, plans, requests
 
 
 def take(connection: Connection, plan: str, identities: Collection[str], *, shared: bool) -> bool:
     """False if an apply holds one. An apply that gets them keeps new readers out, and must still wait for the old."""
     lost = select(plans.c.id).join(hosts, hosts.c.name == plans.c.host).where(~hosts.c.live)
-    connection.execute(delete(holds).where((holds.c.plan_id == plan) | holds.c.plan_id.in_(lost)))
+    # Such a plan went ahead while a host was down. If its attempt broke off, it gets no other until its turn comes.
+    passed = select(requests.c.subject).where(requests.c.outcome.is_(None), HELD_BACK)
+    lapsed = holds.c.plan_id.in_(lost) | (~holds.c.shared & holds.c.plan_id.in_(passed))
+    connection.execute(delete(holds).where((holds.c.plan_id == plan) | lapsed))
     if connection.execute(select(holds).where(holds.c.identity.in_(identities), ~holds.c.shared)).first():
         return False
     connection.execute(insert(holds), [{"plan_id": plan, "identity": each, "shared": shared} for each in identities])

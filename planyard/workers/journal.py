@@ -50,8 +50,11 @@ class SqlJournal:
             yield
             return
         with database.writing() as connection:
-            if not holds.take(connection, work.plan.id, identities, shared=shared):
-                raise Busy
+            is_taken = holds.take(connection, work.plan.id, identities, shared=shared)
+        # Only after the commit, which drops what an earlier attempt left, and an apply may be waiting for.
+        if not is_taken:
+            self.check_unclaimed(identities)  # a stuck plan keeps the holds of an attempt that broke off
+            raise Busy
         try:
             if not shared:
                 self._wait_for_readers(identities)

@@ -62,7 +62,10 @@ def _tidy_up_abandoned(yard: Yard, plan: str) -> None:
         found = records.find(connection, plan)
     if found and found.abandoned:
         site = Site(yard.home, plan, config.Limits().plan_disk, found.base)
-        SandboxManager(site, found.resources).abandon_all(**found.abandoned)
+        try:
+            SandboxManager(site, found.resources).abandon_all(**found.abandoned)
+        except PlanyardError as error:  # or none of the plan's later requests would get an outcome
+            log.warning("an attempt that was given up is not tidied away", plan=plan, error=str(error))
         with yard.database.writing() as connection:
             connection.execute(update(plans).where(plans.c.id == plan).values(abandoned=None))
 

@@ -47,3 +47,10 @@ def test_an_obstacle_ends_the_waiting_with_the_status_that_the_sources_call_for(
     result = Ticket({"plan": plan, "error": None, "outcome": None, "settled": False}).result()
     assert (result.pending, results.report(result, as_json=False)) == (False, status)
     assert capsys.readouterr().err.splitlines()[0] == first_line
+
+
+@pytest.mark.parametrize(("kind", "status"), [("PLAN_APPLY_REQUESTED", 4), ("PLAN_CANCELLED", 0)])
+def test_a_cancel_while_the_host_is_down_is_no_success_for_the_request_that_it_overtakes(kind, status):
+    plan = {"id": "p-1", "state": "cancelled", "error": None, "host": "a", "unreachable": True}
+    result = Ticket({"type": kind, "plan": plan, "error": None, "outcome": None, "settled": False}).result()
+    assert (result.pending, result.error.exit_status if result.error else 0) == (False, status)

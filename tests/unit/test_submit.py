@@ -12,10 +12,12 @@ from planyard import config
 from planyard.errors import BadRequest, Cancelled, WrongState
 from planyard.events.outcomes import PlanApplied, PlanOpened
 from planyard.home import Home
-from planyard.plans import assignment, log, opening, receipts, records, tables, transitions
+from planyard.plans import assignment, holds, log, opening, receipts, records, tables, transitions
 from planyard.plans.assignment import Superseded
 from planyard.plans.submit import Submission, submit
 from planyard.plans.yard import Yard
+from planyard.sandbox.locks import Busy
+from planyard.workers.journal import SqlJournal
 from tests.support.trees import write
 
 
@@ -196,3 +198,29 @@ def test_an_application_s_celery_settings_do_not_reach_the_yard(yard, monkeypatc
     monkeypatch.setitem(os.environ, "CELERY_BROKER_URL", "memory://")
 
     assert Yard(yard.home).broker.celery.conf.broker_url.startswith("redis+socket://")
+
+
+def test_the_holds_of_a_plan_whose_turn_has_not_come_keep_nobody_waiting(yard):
+    applying(yard)
+    ask_open(yard, "q")
+    work = assignment.take(yard.database, "q")
+    work.finish(PlanOpened(sandboxes=work.plan.sandboxes, warnings=[]))
+    ask(yard, "PLAN_APPLY_REQUESTED", "q")
+
+    with yard.database.writing() as connection:
+        assert [holds.take(connection, plan, ["a", "b"], shared=False) for plan in "qpq"] == [True, True, False]
+
+
+def test_a_reader_that_must_wait_drops_the_holds_of_its_earlier_attempt(yard):
+    applying(yard)
+    ask_open(yard, "q")
+    with yard.database.writing() as connection:
+        holds.take(connection, "q", ["a", "b"], shared=True)
+        holds.take(connection, "p", ["a", "b"], shared=False)
+    journal = SqlJournal(assignment.take(yard.database, "q"), in_fleet=True)
+
+    with pytest.raises(Busy), journal.holding(["a", "b"], shared=True):
+        pass
+
+    with yard.database.reading() as connection:
+        assert not holds.have_readers(connection, ["a", "b"])
