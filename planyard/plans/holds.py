@@ -28,6 +28,10 @@ def have_readers(connection: Connection, identities: Collection[str]) -> bool:
     return connection.execute(select(holds).where(holds.c.identity.in_(identities), holds.c.shared)).first() is not None
 
 
+def are_held(connection: Connection, plan: str) -> bool:
+    return connection.execute(select(holds).where(holds.c.plan_id == plan)).first() is not None
+
+
 def release(connection: Connection, plan: str) -> bool:
     """False if they had lapsed."""
     return bool(connection.execute(delete(holds).where(holds.c.plan_id == plan)).rowcount)

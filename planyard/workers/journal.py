@@ -18,12 +18,17 @@ class SqlJournal:
 
     def __init__(self, assignment: Assignment, *, in_fleet: bool) -> None:
         self._assignment, self._in_fleet = assignment, in_fleet
+        self._is_reading = False
 
     def read(self) -> Entry | None:
         entry = self._assignment.journal()
         return None if entry is None else Entry.model_validate(entry | {"giving_up": self._assignment.is_given_up()})
 
     def begin(self, entry: Entry, identities: Collection[str]) -> None:
+        if self._is_reading:
+            with self._assignment.database.reading() as connection:
+                if not holds.are_held(connection, self._assignment.plan.id):
+                    raise StartOver  # a refresh whose holds lapsed may have read half an apply
         self._assignment.open_journal(entry.model_dump(mode="json"), identities)
 
     def rewrite(self, entry: Entry) -> None:
@@ -58,8 +63,10 @@ class SqlJournal:
         try:
             if not shared:
                 self._wait_for_readers(identities)
+            self._is_reading = shared
             yield
         finally:
+            self._is_reading = False
             with database.writing() as connection:
                 has_lapsed = not holds.release(connection, work.plan.id)
         if has_lapsed and shared and not work.journal():
