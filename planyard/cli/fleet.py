@@ -117,7 +117,7 @@ def drain(host: str, *, undo: bool, as_json: bool) -> None:
         terminal.out(f"{host} takes {'' if undo else 'no '}new plans; it has {found['plans']} unfinished.")
 
 
-@click.group()
+@click.group(epilog=example("planyard token create agents --scope work", "planyard token revoke agents"))
 def token() -> None:
     """Create, list and revoke bearer tokens."""
 

@@ -6,7 +6,12 @@ from planyard.cli.options import example
 from planyard.errors import BadConfig
 
 
-@click.command(epilog=example('{"mcpServers": {"planyard": {"command": "planyard", "args": ["mcp"]}}}'))
+@click.command(
+    epilog=example(
+        "planyard mcp    # as an agent's settings start it:",
+        '{"mcpServers": {"planyard": {"command": "planyard", "args": ["mcp"]}}}',
+    )
+)
 def mcp() -> None:
     """Serve an agent's tools for plans, by MCP on stdio.
 

@@ -162,7 +162,7 @@ def _story(result: Result, plan: Json) -> Iterator[str]:
         )
     else:
         yield f"Plan {name} {'was already' if result.repeated else 'is'} {plan['state']}."
-        yield from landed(plan["applied"])
+        yield from landed(plan.get("applied"))
         if data.get("saved"):
             yield f"  its work from before the rollback: `planyard rollback {name} {data['saved']['id']}`"
         if retention := kept(plan):

@@ -22,12 +22,12 @@ def hurry(yard):
             with database.writing() as connection:
                 connection.execute(update(tables.requests).values(due_at=tables.now()))
             yard.redis.delete(locks.key(plan["id"]))
-            sender.wake(plan["id"])
+            sender.wake(plan["id"], plan["host"])
             return look()
 
         return eventually(step)
 
-    sender = Broker(f"unix://{yard.home.redis_socket}")
+    sender = Broker(f"unix://{yard.home.redis_socket}", by_host=False)
     yield hurried
     database.engine.dispose()
 

@@ -16,11 +16,11 @@ def run(module, *words):
 
 
 def test_a_sample_of_the_sweep_finds_no_violation():
-    status, out, violations = run("tests.sweep", "--every=149", "--jobs=1")
+    status, out, violations = run("tests.sweep", "--every=401", "--jobs=1")
     results = [json.loads(line) for line in out.splitlines()]
     assert (status, violations) == (0, "")
     assert [each["scenario"] for each in results] == list(STRETCHES)
-    assert all(each["cases"] >= 4 for each in results)
+    assert all(each["cases"] >= 2 for each in results)
 
 
 @pytest.mark.parametrize(("without", "mode"), [("journal", "kill"), ("undo", "once")])

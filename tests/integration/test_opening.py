@@ -37,7 +37,7 @@ def test_included_files_and_what_setup_makes_are_in_the_sandbox_and_never_applie
 
 @pytest.mark.parametrize(
     ("ending", "more", "said"),
-    [("exit 3", "", "exited with status 3"), ("sleep 600", 'setup_timeout = "1s"', "ran past its limit of 1s")],
+    [("exit 3", "", "exited with status 3"), ("exec sleep 600", 'setup_timeout = "1s"', "ran past its limit of 1s")],
 )
 def test_a_failed_setup_gives_the_end_of_its_output_and_leaves_nothing(yard, repo, ending, more, said):
     before = git(repo, "for-each-ref"), git(repo, "worktree", "list")

@@ -67,4 +67,4 @@ def test_an_unexpected_error_names_its_resource():
 def test_a_command_says_how_it_failed(tmp_path, command, seconds, failure):
     limit, register = timedelta(seconds=seconds), tmp_path / "commands"
     ended = commands.run(command, tmp_path, {"WORD": "yes"}, register=register, limit=limit, check=lambda: None)
-    assert ended == failure
+    assert (ended.failure and ended.ending) == failure

@@ -63,4 +63,4 @@ def test_an_answer_that_is_not_json_is_quoted_in_the_error(yard):
 def test_plans_are_read_page_by_page(yard):
     yard.answers += [(200, '{"plans": [1, 2], "next": "x"}'), (200, '{"plans": [3], "next": null}')]
     assert list(Connection(yard).plans(["open", "stuck"])) == [1, 2, 3]
-    assert yard.requests[1][0] == "/v1/plans?state=open&state=stuck&limit=500&after=x"
+    assert yard.requests[1][0] == "/v1/plans?state=open&state=stuck&limit=1000&after=x"
