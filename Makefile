@@ -1,18 +1,34 @@
-# Needs only Python 3.11+, git and make. Everything else is installed under .venv and the user's cache.
+# Needs Python 3.11+, git and make, and for the tests FUSE and chromium. Everything else is installed under .venv and the user's cache.
 PYTHON ?= python3
 BIN := .venv/bin
+SCRATCH := TMPDIR=$${TMPDIR:-$$(.ci/scratch)}
+QUICK := -q -n 2 --dist loadfile -m 'not long'
+REPORT := $(BIN)/coverage combine -q && $(BIN)/coverage report
+# These start many processes, each of which coverage would slow down.
+UNMEASURED := tests/faults tests/cli tests/browser tests/integration/test_fleet.py
 
-.PHONY: demo test lint
+.PHONY: demo test test-all tests-ready tests-measured tests-unmeasured lint
 
 demo: .venv/.runs
 	$(BIN)/planyard demo
 
-test: .venv/.develops
+test: tests-ready
+	$(MAKE) -j2 tests-measured tests-unmeasured
+	$(REPORT)
+
+test-all: tests-ready
+	$(SCRATCH) $(BIN)/coverage run -m pytest -q -n 3 --dist loadfile
+	$(REPORT)
+
+tests-ready: .venv/.develops
 	$(BIN)/coverage erase
 	$(BIN)/python -m compileall -q planyard tests
-	TMPDIR=$${TMPDIR:-$$(.ci/scratch)} $(BIN)/coverage run -m pytest -q -n 4 --dist loadfile
-	$(BIN)/coverage combine -q
-	$(BIN)/coverage report
+
+tests-measured:
+	$(SCRATCH) $(BIN)/coverage run -m pytest $(QUICK) $(addprefix --ignore=,$(UNMEASURED))
+
+tests-unmeasured:
+	$(SCRATCH) $(BIN)/pytest $(QUICK) $(UNMEASURED)
 
 lint: .venv/.develops
 	$(BIN)/ruff check .

@@ -23,6 +23,7 @@ def test_a_sample_of_the_sweep_finds_no_violation():
     assert all(each["cases"] >= 2 for each in results)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(("without", "mode"), [("journal", "kill"), ("undo", "once")])
 def test_the_sweep_fails_when_a_safeguard_is_taken_out(without, mode):
     status, out, _ = run("tests.sweep", "apply", f"--without={without}", f"--modes={mode}", "--every=59", "--jobs=1")

@@ -277,6 +277,7 @@ def test_a_fleets_dashboard_has_a_public_address_with_no_token_in_it(fleet):
     assert not [path for path in call(fleet, "/openapi.json").json()["paths"] if "dashboard" in path]
 
 
+@pytest.mark.long
 def test_schemathesis_finds_no_fault(fleet, tmp_path):
     plans = [fleet.open("files")["id"] for _ in range(3)]
     (tmp_path / "schemathesis.toml").write_text(f"""
