@@ -5,7 +5,7 @@ SCRATCH := TMPDIR=$${TMPDIR:-$$(.ci/scratch)}
 QUICK := -q -n 2 --dist loadfile -m 'not long'
 REPORT := $(BIN)/coverage combine -q && $(BIN)/coverage report
 # These start many processes, each of which coverage would slow down.
-UNMEASURED := tests/faults tests/cli tests/browser tests/integration/test_fleet.py
+UNMEASURED := tests/faults tests/cli tests/browser tests/integration/test_fleet.py tests/integration/test_operations.py
 
 .PHONY: demo test test-all tests-ready tests-measured tests-unmeasured lint
 
