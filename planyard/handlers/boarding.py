@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import replace
+from functools import cached_property
 from itertools import takewhile
 
 from planyard import processes
@@ -11,6 +12,7 @@ from planyard.errors import CommandRunning, PlanyardError
 from planyard.events.outcomes import ApplyFailed
 from planyard.events.requests import ApplyRequested
 from planyard.events.values import Error
+from planyard.handlers.commands import settings_of
 from planyard.handlers.job import Job
 from planyard.plans import line
 from planyard.plans.line import Waiting
@@ -85,9 +87,13 @@ class Boarding(ExitStack):
         with self._job.work.database.reading() as connection:
             return line.broken_at(connection, self._job.plan.id)
 
+    @cached_property
+    def _leaders_gates(self) -> set[tuple[str, str]]:
+        return _gated(self._job, self._job.plan)
+
     def _board(self, waiting: Waiting) -> bool:
         job, plan = self._job, waiting.plan
-        if _gated(job, plan) != _gated(job, job.plan):
+        if _gated(job, plan) != self._leaders_gates:
             return False
         job.work.met.add(plan.id)
         held = self.enter_context(ExitStack())
@@ -108,5 +114,4 @@ class Boarding(ExitStack):
 
 
 def _gated(job: Job, plan: Plan) -> set[tuple[str, str]]:
-    found = (job.config.settings_for(each.source, each.configured_as) for each in plan.resources)
-    return {(settings.source, settings.gate) for settings in found if settings and settings.gate}
+    return {(settings.source, settings.gate) for settings in settings_of(job, plan).values() if settings.gate}

@@ -14,6 +14,7 @@ from planyard.config import ResourceSettings
 from planyard.events.values import SandboxRef
 from planyard.handlers.job import Job
 from planyard.plans import gate_runs
+from planyard.plans.records import Plan
 from planyard.plans.tables import now
 from planyard.sandbox import commands, disk, ports
 from planyard.sandbox.parallel import explain
@@ -35,8 +36,10 @@ class Failure:
     ran: commands.Ran
 
 
-def settings_of(job: Job) -> dict[str, ResourceSettings]:
-    found = {each.name: job.config.settings_for(each.source, each.configured_as) for each in job.plan.resources}
+def settings_of(job: Job, plan: Plan | None = None) -> dict[str, ResourceSettings]:
+    """Of the job's own plan, unless another is given."""
+    resources = (plan or job.plan).resources
+    found = {each.name: job.config.settings_for(each.source, each.configured_as) for each in resources}
     return {name: settings for name, settings in found.items() if settings}
 
 
