@@ -105,6 +105,8 @@ class SandboxSettings(_Section):
     cleanup: Annotated[Literal["always", "on_success", "never"], BeforeValidator(_word)] = "always"
     retention: Duration = timedelta(days=7)
     ttl: Duration = timedelta(days=7)
+    # Of one repository.
+    pool: int = Field(4, ge=0, le=256)
 
 
 class YardSettings(_Section):

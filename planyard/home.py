@@ -63,6 +63,16 @@ class Home:
         return self.path / "landed"
 
     @property
+    def pool(self) -> Path:
+        """Checkouts that wait for the next plan on their repository."""
+        return self.path / "pool"
+
+    @property
+    def trash(self) -> Path:
+        """What has been cleaned up, until its disk is freed."""
+        return self.path / "trash"
+
+    @property
     def mirrors(self) -> Path:
         """Copies of git remotes."""
         return self.path / "mirrors"
@@ -102,6 +112,8 @@ class Home:
             self.plans,
             self.landed,
             self.mirrors,
+            self.pool,
+            self.trash,
             self.run,
         ):
             folder.mkdir(mode=0o700, exist_ok=True)

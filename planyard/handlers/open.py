@@ -33,7 +33,8 @@ def _open(job: Job, reverting: Mapping[str, Landed]) -> PlanOpened:
         for name in {str(each.configured_as) for each in job.plan.resources} - job.config.resources.keys():
             raise BadConfig(f"the config of {job.plan.host!r} has no resource {name!r}", hint="give all hosts the same")
     site = job.sandboxes.site
-    with job.turn_for_commands(needed=any(each.setup for each in settings_of(job).values())):
+    has_setup = any(each.setup for each in settings_of(job).values())
+    with job.turn_for_commands(needed=has_setup):
         landed.forget(site.home, job.plan.id)  # that of an earlier plan with this id
         tear_down(job, site)  # after an attempt that broke off
         warnings = job.sandboxes.create_all(job.journal, reverting)
@@ -43,5 +44,5 @@ def _open(job: Job, reverting: Mapping[str, Landed]) -> PlanOpened:
             raise SetupFailed(
                 f"the setup of {failure.resource!r} {failure.ran.ending}", hint=hint, resource=failure.resource
             )
-    job.sandboxes.start_all(reverting)
+    job.sandboxes.start_all(reverting, was_set_up=has_setup)
     return PlanOpened(sandboxes=refs, warnings=warnings, ports=ports.of(site))

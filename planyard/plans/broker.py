@@ -16,7 +16,7 @@ from redis import Redis, RedisError
 from planyard.errors import PlanyardError, Unavailable
 
 QUEUE = "planyard.work"
-WAKE, ASK = "planyard.wake", "planyard.ask"
+WAKE, ASK, TIDY = "planyard.wake", "planyard.ask", "planyard.tidy"
 # What Redis being away looks like, through either library.
 AWAY = (RedisError, OperationalError)
 
@@ -52,7 +52,10 @@ class Broker:
     def wake(self, plan: str, host: str, *, urgent: bool = False) -> None:
         self.celery.send_task(WAKE, args=[plan], queue=self.queue(host), priority=_URGENT if urgent else _ORDINARY)
 
-    def backlog(self, host: str) -> int:
+    def tidy(self, host: str | None) -> None:
+        self.celery.send_task(TIDY, queue=self.queue(host), priority=_ORDINARY)
+
+    def backlog(self, host: str | None) -> int:
         return sum(self.redis.llen(self.queue(host) + ending) for ending in ("", f"#{_ORDINARY}"))
 
     def ask(self, host: str, question: str, seconds: float, **arguments: object) -> Any:  # noqa: ANN401 - JSON

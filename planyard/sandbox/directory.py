@@ -50,9 +50,8 @@ class DirectorySandbox(FileSandbox):
         self.save_present(present)
         root, footing = os.fsencode(self.resource.source), self.footing
         source = drift.read(root, self.files, stays, self._source_record, self._stamps_as_copied())
-        trees = Trees(
-            footing.origin, dict(footing.start), footing.tree(footing.base.start if reset else self.saved(present))
-        )
+        plan = footing.tree(footing.base.start if reset else self.saved(present))
+        trees = Trees(*(dict(tree.items()) for tree in (footing.origin, footing.start, plan)))
         with self.store.adding() as keep:
             merge = FolderMerge(trees, source, prefer, self.store, keep, self.scratch())
             merge.run()

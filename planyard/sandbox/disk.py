@@ -92,6 +92,12 @@ def _sync(path: AnyPath, how: Callable[[int], None]) -> None:
         os.close(descriptor)
 
 
+def clock(own: Path) -> int:
+    """The time by the file system's own clock, which `own` is touched for."""
+    os.utime(own)
+    return own.stat().st_ctime_ns
+
+
 def make_folder(path: Path) -> Path:
     """Make a folder whose parent exists, durably."""
     path.mkdir(exist_ok=True)

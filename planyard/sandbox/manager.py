@@ -21,7 +21,7 @@ from planyard.errors import (
     Stuck,
 )
 from planyard.events.values import Applied, Diff, Error, Pushed, Resource, SandboxRef, Side
-from planyard.sandbox import conflicts, disk, locks
+from planyard.sandbox import conflicts, disk, locks, trash
 from planyard.sandbox.atomic import AtomicChange, drop_attempts
 from planyard.sandbox.databases import engines
 from planyard.sandbox.directory import DirectorySandbox
@@ -70,8 +70,11 @@ class SandboxManager:
             )
         return [f"{name!r}: {warning}" for name in warnings for warning in warnings[name]]
 
-    def start_all(self, reverting: Mapping[str, Landed] = MappingProxyType({})) -> None:
-        each(self.sandboxes, lambda sandbox: sandbox.mark_start())
+    def start_all(self, reverting: Mapping[str, Landed] = MappingProxyType({}), *, was_set_up: bool = True) -> None:
+        if was_set_up or reverting:
+            each(self.sandboxes, lambda sandbox: sandbox.mark_start())
+        elif all(each(self.sandboxes, lambda sandbox: sandbox.start_as_created()).values()):
+            return
         if reverting:
             each(self.applicable, lambda sandbox: reverting[sandbox.name].take_back())
         # Files that a power cut had emptied would pass for the plan's work.
@@ -188,7 +191,8 @@ class SandboxManager:
             if (site.folder / site.RESOURCES).exists():
                 each(SandboxManager(site, site.resources()).sandboxes, lambda sandbox: sandbox.clean_up())
                 (site.folder / site.RESOURCES).unlink()
-            disk.remove(site.folder)
+            trash.put(site.home, site.folder)
+            disk.flush([self.site.folder])
 
     def diff_all(self, *, patch: bool) -> dict[str, Diff]:
         return each(self.applicable, lambda sandbox: sandbox.diff(sandbox.scratch(), patch=patch))
@@ -219,7 +223,7 @@ class SandboxManager:
         return [self.site.sandboxes, *(path for sandbox in self.sandboxes for path in sandbox.needs())]
 
     def cleanup_all(self, *, was_open: bool = False) -> None:
-        """Remove every trace of the plan from this host and from its sources."""
+        """Remove every trace of the plan from its sources, and put its folder in the trash."""
         if was_open and not self.site.folder.exists() and not self._removal_marker.exists():
             # Someone has deleted its folder, which takes nothing out of the sources.
             self.site.make([sandbox.resource for sandbox in self.sandboxes])
@@ -231,8 +235,7 @@ class SandboxManager:
             self._removal_marker.touch()
             disk.flush([self.site.home.plans])
             each(self.sandboxes, lambda sandbox: sandbox.clean_up())
-            disk.remove(self.site.sandboxes)
-            disk.remove(self.site.folder)
+            trash.put(self.site.home, self.site.folder)
             disk.flush([self.site.home.plans])
         self._removal_marker.unlink(missing_ok=True)
         disk.flush([self.site.home.plans])

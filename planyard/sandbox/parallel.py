@@ -8,6 +8,7 @@ import re
 import shutil
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
 
@@ -32,17 +33,28 @@ _HINTS = {
 }
 
 
+@dataclass(frozen=True)
+class _Failed:
+    error: PlanyardError
+
+
 def try_each(sandboxes: Sequence[Sandbox], step: Callable[[Sandbox], T]) -> tuple[dict[str, T], list[PlanyardError]]:
     """Waits for all. Returns the results by name, and the errors."""
-    with ThreadPoolExecutor(max_workers=8) as pool:
-        futures = [pool.submit(contextvars.copy_context().run, step, sandbox) for sandbox in sandboxes]
-    results, errors = {}, []
-    for sandbox, future in zip(sandboxes, futures, strict=True):
-        if error := future.exception():
-            errors.append(_with_full_disk(explain(error, sandbox.name), sandbox))
-        else:
-            results[sandbox.name] = future.result()
-    return results, errors
+
+    def attempt(sandbox: Sandbox) -> T | _Failed:
+        try:
+            return step(sandbox)
+        except Exception as error:  # noqa: BLE001 - it is raised once all have ended
+            return _Failed(_with_full_disk(explain(error, sandbox.name), sandbox))
+
+    if len(sandboxes) == 1:
+        ended = [attempt(sandboxes[0])]
+    else:
+        with ThreadPoolExecutor(max_workers=8) as pool:
+            futures = [pool.submit(contextvars.copy_context().run, attempt, sandbox) for sandbox in sandboxes]
+        ended = [future.result() for future in futures]
+    results = {one.name: end for one, end in zip(sandboxes, ended, strict=True) if not isinstance(end, _Failed)}
+    return results, [end.error for end in ended if isinstance(end, _Failed)]
 
 
 def each(sandboxes: Sequence[Sandbox], step: Callable[[Sandbox], T]) -> dict[str, T]:

@@ -193,6 +193,11 @@ class Sandbox(ABC):
     def mark_start(self) -> None:
         """Take what is here now as the plan's start."""
 
+    def start_as_created(self) -> bool:
+        """As `mark_start`, if nothing has written to it since `create`. True if all of it is durable already."""
+        self.mark_start()
+        return False
+
     @abstractmethod
     def snapshot(self, name: str) -> None: ...
 

@@ -10,10 +10,10 @@ from planyard import config, logs, tracing
 from planyard.errors import BadConfig, PlanyardError
 from planyard.fleet import Fleet
 from planyard.home import Home
-from planyard.plans.broker import ASK, WAKE
+from planyard.plans.broker import ASK, TIDY, WAKE
 from planyard.plans.yard import Yard
 from planyard.sandbox.parallel import explain
-from planyard.workers import runner
+from planyard.workers import runner, tidying
 from planyard.workers.questions import QUESTIONS
 
 # In kilobytes. A child that a very large tree has swollen is replaced after its task.
@@ -34,6 +34,10 @@ def build(yard: Yard) -> Celery:
 
     def wake(plan: str) -> None:
         runner.wake(yard, plan)
+        tidying.ask_if_due(yard)
+
+    def tidy() -> None:
+        tidying.tidy(yard)
 
     def ask(reply: str, question: str, arguments: dict[str, object]) -> None:
         def work() -> object:
@@ -48,6 +52,7 @@ def build(yard: Yard) -> Celery:
 
     app.task(name=WAKE)(wake)
     app.task(name=ASK)(ask)
+    app.task(name=TIDY)(tidy)
     return app
 
 

@@ -19,10 +19,10 @@ from planyard.sandbox.git import mirrors
 from planyard.sandbox.manager import SandboxManager, removal_marker
 from planyard.sandbox.parallel import explain
 from planyard.sandbox.strategy import Site
-from planyard.workers import runner
+from planyard.workers import runner, tidying
 from planyard.workers.locks import holding
 
-_OWN_LOCK = re.compile(r"plan-.+|setup-\d+|ports|[0-9a-f]{32}")
+_OWN_LOCK = re.compile(r"plan-.+|setup-\d+|ports|trash|[0-9a-f]{32}")
 
 
 def collect(
@@ -44,9 +44,13 @@ def collect(
                 removed.append({"kind": "revert", "name": kept.name.lstrip("."), "bytes": None})
                 if not dry_run:
                     landed.forget(yard.home, kept.name.lstrip("."))
+    retention = settings.sandbox.retention * (not everything)
+    spares, errors = tidying.collect(yard.home, retention * bool(settings.sandbox.pool), dry_run=dry_run)
+    removed += [{"kind": "checkout", "name": name, "bytes": None} for name in spares]
+    failed += [error.to_json() for error in errors]
     freed = shelves.clear_unused(yard.home.bases, dry_run=dry_run)
     removed += [{"kind": "base", "name": name, "bytes": size} for name, size in freed.items()]
-    unused = mirrors.clear_unused(yard.home, settings.sandbox.retention * (not everything), dry_run=dry_run)
+    unused = mirrors.clear_unused(yard.home, retention, dry_run=dry_run)
     removed += [{"kind": "mirror", "name": name, "bytes": None} for name in unused]
     for log in yard.home.logs.glob("*.log.1"):
         if _age(log) > settings.yard.history.total_seconds():

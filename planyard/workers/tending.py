@@ -1,4 +1,4 @@
-"""The chores that need a host's own files and processes: expiring its idle plans, and keeping its mounts."""
+"""The chores that need a host's own files and processes: expiring its idle plans, its mounts, its trash."""
 
 import structlog
 from sqlalchemy import ColumnElement, Text, cast, select, true
@@ -12,6 +12,7 @@ from planyard.plans.submit import Submission, submit
 from planyard.plans.tables import now, plans
 from planyard.plans.transitions import postpone_expiry
 from planyard.plans.yard import Yard
+from planyard.workers import tidying
 from planyard.workers.chores import repeat
 
 logger = structlog.get_logger(__name__)
@@ -20,6 +21,7 @@ logger = structlog.get_logger(__name__)
 def begin(yard: Yard) -> None:
     repeat("expiry", lambda: expire(yard), pause=1)
     repeat("mounts", lambda: revive_mounts(yard), pause=10)
+    repeat("trash", lambda: tidying.ask_if_forgotten(yard), pause=5)
     if yard.host:
         repeat("abandoned", lambda: yard.announce(*(plan.id for plan in _own(yard, plans.c.abandoned.is_not(None)))), 5)
 

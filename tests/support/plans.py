@@ -58,8 +58,8 @@ class Plan:
 
     def __init__(self, home, *resources, plan="p-1", disk_limit=1 << 30):
         self.site = Site(Home(Path(home)), plan, disk_limit)
-        for folder in (self.site.home.locks, self.site.home.bases, self.site.home.plans, self.site.home.landed):
-            folder.mkdir(parents=True, exist_ok=True)
+        for folder in ("locks", "bases", "plans", "landed", "pool", "trash"):
+            getattr(self.site.home, folder).mkdir(parents=True, exist_ok=True)
         self.resources = resources
         self.journal = MemoryJournal()
         self.warnings = []
@@ -83,7 +83,7 @@ class Plan:
         self.warnings = manager.create_all(self.journal, kept)
         if setup:
             setup(self)
-        manager.start_all(kept)
+        manager.start_all(kept, was_set_up=bool(setup))
         return self
 
     def checkpoint(self):

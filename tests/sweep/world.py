@@ -29,7 +29,7 @@ DATABASES = ("db", "last")
 FILES = {"kept": "old\n", "edited": "old\n", "gone/file": "old\n"}
 ROWS = "CREATE TABLE t (id integer PRIMARY KEY, v text); INSERT INTO t VALUES (1, 'old'), (2, 'old')"
 
-PARTS = ("sources", "yard/state", "yard/plans", "yard/bases", "yard/landed", "yard/locks")
+PARTS = ("sources", "yard/state", "yard/plans", "yard/bases", "yard/landed", "yard/locks", "yard/pool", "yard/trash")
 _ROUNDS = 12
 
 

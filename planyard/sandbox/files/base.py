@@ -6,7 +6,7 @@ import msgspec
 
 from planyard.sandbox.files.markers import Marked
 from planyard.sandbox.files.snapshots import Snapshots
-from planyard.sandbox.files.tree import Delta, Tree, difference, patched
+from planyard.sandbox.files.tree import Delta, Patched, Tree, View, difference
 
 
 class Base(msgspec.Struct):
@@ -25,21 +25,27 @@ class Footing:
     base: Base
 
     @property
-    def origin(self) -> Tree:
-        return patched(self.files.origin, self.base.origin)
+    def origin(self) -> View:
+        return Patched(self.files.origin, self.base.origin)
 
     @property
-    def start(self) -> Tree:
-        return patched(self.files.start, self.base.start) if self.base.start else self.files.start
+    def start(self) -> View:
+        return self.tree(self.base.start)
 
-    def tree(self, snapshot: Delta) -> Tree:
-        return patched(self.files.start, snapshot)
+    def tree(self, snapshot: Delta) -> View:
+        return Patched(self.files.start, snapshot)
 
     def work(self, snapshot: Delta) -> Delta:
         """The plan's own changes in a snapshot."""
-        first, moved = self.files.start, self.base.start
-        nodes = ((path, snapshot.get(path, first.get(path))) for path in snapshot.keys() | moved.keys())
-        return {path: node for path, node in nodes if node != moved.get(path, first.get(path))}
+        return self._differing(snapshot, self.base.start)
+
+    def since_origin(self, snapshot: Delta) -> Delta:
+        """Those, and setup's."""
+        return self._differing(snapshot, self.files.before_setup | self.base.origin)
+
+    def _differing(self, snapshot: Delta, other: Delta) -> Delta:
+        new, old = self.tree(snapshot), self.tree(other)
+        return {path: node for path in snapshot.keys() | other.keys() if (node := new.get(path)) != old.get(path)}
 
     def moved_to(self, origin: Tree, start: Tree, marked: Marked) -> Base:
         return Base(difference(self.files.origin, origin), difference(self.files.start, start), marked)

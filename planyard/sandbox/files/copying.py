@@ -6,7 +6,7 @@ import stat
 from collections.abc import Callable
 
 from planyard.sandbox import disk
-from planyard.sandbox.files.scan import Skip, walk
+from planyard.sandbox.files.scan import Names, Skip, walk
 from planyard.sandbox.files.tree import ancestors, join
 
 
@@ -18,17 +18,26 @@ def copy(
     note: Callable[[bytes, os.stat_result], None] = lambda *_: None,
 ) -> None:
     """Copy `below` and all under it, with modes and times, but over nothing. Sockets and pipes are left out."""
-    folders = []
-    clones = True
 
     def in_the_way(path: bytes, is_folder: bool) -> bool:  # noqa: FBT001
         where = join(target, path)
         taken = bool(below) and os.path.lexists(where) and not (is_folder and stat.S_ISDIR(os.lstat(where).st_mode))
         return taken or bool(skip and skip(path, is_folder))
 
-    for path, found in walk(source, in_the_way, below):
+    def noted() -> Names:
+        for path, found in walk(source, in_the_way, below):
+            note(path, found)
+            yield path, found
+
+    copy_names(source, target, noted())
+
+
+def copy_names(source: bytes, target: bytes, names: Names) -> None:
+    """Folders come before their content. One that is there already is left as it is."""
+    folders = []
+    clones = True
+    for path, found in names:
         old, new = join(source, path), join(target, path)
-        note(path, found)
         try:
             if stat.S_ISDIR(found.st_mode):
                 if not os.path.lexists(new):
@@ -39,13 +48,13 @@ def copy(
             elif stat.S_ISREG(found.st_mode):
                 if not (clones := clones and disk.clone(old, new)):
                     shutil.copyfile(old, new, follow_symlinks=False)
-                _match(new, found)
+                match(new, found)
         except FileNotFoundError:
             if os.path.lexists(old):
                 raise
             disk.remove(new)
     for new, found in reversed(folders):
-        _match(new, found)
+        match(new, found)
 
 
 def make_folders_above(root: bytes, path: bytes) -> None:
@@ -55,6 +64,6 @@ def make_folders_above(root: bytes, path: bytes) -> None:
             os.mkdir(join(root, above))
 
 
-def _match(path: bytes, original: os.stat_result) -> None:
+def match(path: bytes, original: os.stat_result) -> None:
     os.chmod(path, stat.S_IMODE(original.st_mode))
     os.utime(path, ns=(original.st_atime_ns, original.st_mtime_ns))

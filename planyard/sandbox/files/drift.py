@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from planyard.sandbox import disk
-from planyard.sandbox.files.scan import Manifest, Skip, Stamp, scan, stamp_of, walk
+from planyard.sandbox.files.scan import Manifest, Names, Skip, Stamp, scan, stamp_of, walk
 from planyard.sandbox.files.snapshots import Snapshots
-from planyard.sandbox.files.tree import Tree, is_file, is_folder
+from planyard.sandbox.files.tree import Tree, View, is_file, is_folder
 
 SECOND = 1_000_000_000
 # The coarsest tick of a file system that keeps fractions of a second, and of one that does not.
@@ -22,13 +22,29 @@ def tick(ctime: int) -> int:
     return _TICKS[ctime % SECOND == 0]
 
 
+def settled_by_now() -> int:
+    """Whatever changes from now on gets a later time than this, on any file system."""
+    return time.time_ns() - max(_TICKS)
+
+
+def settling(names: Names) -> Iterator[tuple[bytes, os.stat_result, bool]]:
+    """With each name, whether any later change will move its stamp. A tick or two is waited for, to make that so."""
+    pauses = 2
+    for path, found in names:
+        left = found.st_ctime_ns + tick(found.st_ctime_ns) - time.time_ns()
+        if pauses and 0 <= left <= tick(found.st_ctime_ns):
+            time.sleep(left / SECOND)
+            pauses, left = pauses - 1, -1
+        yield path, found, left < 0
+
+
 def note(stamps: Stamps, path: bytes, found: os.stat_result) -> None:
     """Before a file is read. One that changed so lately that it could change again unseen gets no stamp."""
     if stat.S_ISREG(found.st_mode) and found.st_ctime_ns + tick(found.st_ctime_ns) < time.time_ns():
         stamps[path] = stamp_of(found)
 
 
-def remember(record: Path, tree: Tree, stamps: Stamps) -> None:
+def remember(record: Path, tree: View, stamps: Stamps) -> None:
     """Keep what the source's files held when they had these stamps."""
     stamps = {path: stamp for path, stamp in stamps.items() if is_file(tree.get(path))}
     disk.save(record, Manifest({path: tree[path] for path in stamps}, stamps))
@@ -43,9 +59,9 @@ def read(source: bytes, files: Snapshots, skip: Skip, record: Path, as_copied: S
     known = disk.load(record, Manifest) if record.exists() else Manifest()
     same, stamps = set[bytes](), Stamps()
 
-    def others() -> Iterator[tuple[bytes, os.stat_result]]:
+    def others() -> Names:
         for path, found in walk(source, skip):
-            if as_copied.get(path) == stamp_of(found):
+            if stat.S_ISREG(found.st_mode) and as_copied.get(path) == stamp_of(found):
                 same.add(path)
             else:
                 note(stamps, path, found)

@@ -78,7 +78,7 @@ class LandedFiles:
 
     @cached_property
     def _store(self) -> Store:
-        return Store(self.folder, lambda *_: None)
+        return Store(self.folder)
 
     def _force(self, wanted: Delta, folders: Collection[bytes]) -> bool:
         """Make the sandbox hold this, and have these folders, whatever is in the way. False if it did already."""

@@ -7,7 +7,7 @@ from itertools import chain, count
 from pathlib import Path
 
 from planyard.sandbox.files.store import Store
-from planyard.sandbox.files.tree import Node, Tree, is_file
+from planyard.sandbox.files.tree import Node, View, is_file
 from planyard.sandbox.git.runner import Git
 
 LARGEST_TEXT = 8 << 20
@@ -41,7 +41,7 @@ def merge(scratch: Path, base: bytes, plan: bytes, source: bytes) -> Merged | No
     return Merged(result.stdout, frozenset([length] if result.returncode else []))
 
 
-def remaining(marked: Marked, tree: Tree, newcomers: Iterable[bytes], store: Store) -> Marked:
+def remaining(marked: Marked, tree: View, newcomers: Iterable[bytes], store: Store) -> Marked:
     """Those of the markers that are still in `tree`. A file that has gone is looked for among `newcomers`."""
     suspects = dict(marked)
     if strayed := frozenset(length for path in marked if not is_file(tree.get(path)) for length in marked[path]):

@@ -15,7 +15,7 @@ from planyard.sandbox.files.moves import Rewrite, Survey
 from planyard.sandbox.files.patterns import Patterns
 from planyard.sandbox.files.snapshots import Snapshots
 from planyard.sandbox.files.store import Store
-from planyard.sandbox.files.tree import Delta, Node, difference, folders_above
+from planyard.sandbox.files.tree import Delta, Node, Patched, difference, folders_above
 from planyard.sandbox.files.writer import Writer
 from planyard.sandbox.strategy import FROZEN, Change, Sandbox
 
@@ -158,7 +158,7 @@ def restoring(files: Snapshots, present: Delta, target: Delta, *, refreshing: bo
     """The rewrite from one snapshot to another."""
 
     def at(snapshot: Delta, path: bytes) -> Node | None:
-        return snapshot.get(path, files.start.get(path))
+        return Patched(files.start, snapshot).find(path)
 
     def saved_digest(where: bytes) -> bytes:
         # Not read afresh: the writer must refuse a file that has changed since it was saved.

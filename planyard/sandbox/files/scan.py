@@ -5,6 +5,7 @@ import os
 import stat
 from collections.abc import Callable, Iterator
 from io import FileIO
+from operator import attrgetter
 
 import msgspec
 
@@ -14,16 +15,19 @@ from planyard.sandbox.files.tree import TEMPORARY, Node, Tree, is_special, join
 Stamp = tuple[int, int, int, int]
 Skip = Callable[[bytes, bool], bool]
 Digester = Callable[[bytes], bytes]
+Names = Iterator[tuple[bytes, os.stat_result]]
+
+stamp_of: Callable[[os.stat_result], Stamp] = attrgetter("st_size", "st_mtime_ns", "st_ctime_ns", "st_ino")
 
 
 class Manifest(msgspec.Struct):
-    """A tree, with a stamp for each file that cannot change without its stamp changing."""
+    """A tree, with a stamp for each name that cannot change without its stamp changing."""
 
     tree: Tree = {}
     stamps: dict[bytes, Stamp] = {}
 
 
-def walk(root: bytes, skip: Skip | None = None, below: bytes = b"") -> Iterator[tuple[bytes, os.stat_result]]:
+def walk(root: bytes, skip: Skip | None = None, below: bytes = b"") -> Names:
     """Each name from `below` down, folders before their content. A name that vanishes meanwhile is left out."""
     paths = [below]
     prefix = root + b"/"
@@ -42,20 +46,17 @@ def walk(root: bytes, skip: Skip | None = None, below: bytes = b"") -> Iterator[
             continue
 
 
-def scan(
-    root: bytes, names: Iterator[tuple[bytes, os.stat_result]], known: Manifest, keep: Digester, now: int
-) -> Manifest:
+def scan(root: bytes, names: Names, known: Manifest, keep: Digester, now: int) -> Manifest:
     """`now` is the file system's clock before the walk: a file changed in that tick could change again unseen."""
     seen = Manifest()
     for path, found in names:
-        if stat.S_ISREG(found.st_mode):
-            stamp = stamp_of(found)
-            if found.st_ctime_ns < now:
-                seen.stamps[path] = stamp
-            if known.stamps.get(path) == stamp:
-                seen.tree[path] = Node(found.st_mode, known.tree[path].data)
-                continue
-        elif is_special(found.st_mode):
+        if is_special(found.st_mode):
+            continue
+        stamp = stamp_of(found)
+        if found.st_ctime_ns < now:
+            seen.stamps[path] = stamp
+        if stat.S_ISREG(found.st_mode) and known.stamps.get(path) == stamp:
+            seen.tree[path] = Node(found.st_mode, known.tree[path].data)
             continue
         try:
             seen.tree[path] = node_of(join(root, path), found.st_mode, keep)
@@ -64,10 +65,6 @@ def scan(
                 raise
             seen.stamps.pop(path, None)
     return seen
-
-
-def stamp_of(found: os.stat_result) -> Stamp:
-    return found.st_size, found.st_mtime_ns, found.st_ctime_ns, found.st_ino
 
 
 def open_file(path: bytes) -> FileIO:

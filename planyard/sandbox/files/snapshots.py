@@ -2,25 +2,16 @@
 
 import os
 import stat
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import cached_property
 from pathlib import Path
 
-import msgspec
-
 from planyard.errors import PlanyardError
 from planyard.sandbox import disk
-from planyard.sandbox.files.scan import Manifest, Skip, Stamp, scan, walk
+from planyard.sandbox.files.listing import Listing
+from planyard.sandbox.files.scan import Manifest, Skip, scan
 from planyard.sandbox.files.store import Store
-from planyard.sandbox.files.tree import Delta, Tree, difference, patched
-
-
-class Start(msgspec.Struct):
-    """What a folder held when its plan began."""
-
-    manifest: Manifest
-    # The origin's version of each path that `include` or `setup` changed.
-    before_setup: Delta
+from planyard.sandbox.files.tree import Delta, Patched, View, is_file
 
 
 class Snapshots:
@@ -30,72 +21,85 @@ class Snapshots:
         self.root = os.fsencode(root)
         self.store = store
         self.skip = skip
-        self._start_file = record.with_suffix(".start")
-        self._recent_file = record.with_suffix(".recent")
-        self._origin = Manifest()
+        self._record = record
+        # The origin, while the plan is being opened.
+        self.copied = Listing()
 
-    def mark_origin(self, shelf: Path | None) -> None:
-        self._origin = self._scan(Manifest(), shelf)
-
-    @property
-    def copied(self) -> Tree:
-        """The origin, while the plan is being opened."""
-        return self._origin.tree
+    def mark_origin(self, shelf: Path | None, moved: Iterable[bytes] | None = None) -> None:
+        """`moved` are the only names in `copied` to look at, if the caller knows them."""
+        self.copied = self.copied.updated(*self._look(self.copied, Manifest(), shelf, moved=moved, of_start=True))
 
     def mark_start(self, shelf: Path | None) -> None:
-        manifest = self._scan(self._origin, shelf)
-        self._keep_start(Start(manifest, difference(manifest.tree, self._origin.tree)))
+        seen, gone = self._look(self.copied, Manifest(), shelf)
+        by_setup = _changes(self.copied, seen, gone)
+        self._keep_start(self.copied.updated(seen, gone), {path: self.copied.get(path) for path in by_setup})
 
-    @property
-    def start(self) -> Tree:
-        return self._start.manifest.tree
+    def start_at_origin(self) -> None:
+        """In place of `mark_start`, if nothing has written to the folder since `mark_origin`."""
+        self._keep_start(self.copied, {})
 
-    @property
+    @cached_property
+    def start(self) -> Listing:
+        return Listing.load(self._record.with_suffix(".start"))
+
+    @cached_property
     def before_setup(self) -> Delta:
-        return self._start.before_setup
+        """The origin's version of each path that `include` or `setup` changed."""
+        return self._load(".setup", Delta) or {}
 
     @property
-    def origin(self) -> Tree:
-        return patched(self.start, self.before_setup)
+    def origin(self) -> View:
+        return Patched(self.start, self.before_setup)
 
     def cover(self, wanted: Callable[[bytes], bool]) -> None:
         """See that `start` and `origin` have these paths. Here they have all."""
 
     def present(self) -> Delta:
         """What differs from the start. Its content is in the store."""
-        start, recent = self._start.manifest, self._recent()
-        seen = self._scan(Manifest(start.tree | recent.tree, start.stamps | recent.stamps))
-        self._keep_recent(
-            recent, seen, {path: stamp for path, stamp in seen.stamps.items() if start.stamps.get(path) != stamp}
-        )
-        return difference(self.start, seen.tree)
+        recent = self._recent()
+        seen, gone = self._look(self.start, recent, None)
+        self._keep_recent(recent, seen)
+        return _changes(self.start, seen, gone)
 
-    @cached_property
-    def _start(self) -> Start:
-        return disk.load(self._start_file, Start)
-
-    def _keep_start(self, start: Start) -> None:
-        disk.save(self._start_file, start)
-        self._start = start
+    def _keep_start(self, start: Listing, before_setup: Delta) -> None:
+        if before_setup != self.before_setup:
+            disk.save(self._record.with_suffix(".setup"), before_setup)
+        start.save(self._record.with_suffix(".start"))
+        self.start, self.before_setup = start, before_setup
 
     def _recent(self) -> Manifest:
         """The files whose stamps were newer than the start's at the last scan."""
-        return disk.load(self._recent_file, Manifest) if self._recent_file.exists() else Manifest()
+        return self._load(".recent", Manifest) or Manifest()
 
-    def _keep_recent(self, recent: Manifest, seen: Manifest, stamps: dict[bytes, Stamp]) -> None:
+    def _keep_recent(self, recent: Manifest, seen: Manifest) -> None:
+        stamps = {path: stamp for path, stamp in seen.stamps.items() if is_file(seen.tree[path])}
         if stamps != recent.stamps:
-            disk.save(self._recent_file, Manifest({path: seen.tree[path] for path in stamps}, stamps))
+            disk.save(self._record.with_suffix(".recent"), Manifest({path: seen.tree[path] for path in stamps}, stamps))
 
-    def _clock(self) -> int:
-        """The time by the file system's own clock."""
-        os.utime(self.store.folder)
-        return self.store.folder.stat().st_ctime_ns
+    def _load(self, suffix: str, kind: type[disk.T]) -> disk.T | None:
+        file = self._record.with_suffix(suffix)
+        return disk.load(file, kind) if file.exists() else None
 
-    def _scan(self, known: Manifest, shelf: Path | None = None) -> Manifest:
+    def _look(
+        self,
+        listed: Listing,
+        known: Manifest,
+        shelf: Path | None,
+        *,
+        moved: Iterable[bytes] | None = None,
+        of_start: bool = False,
+    ) -> tuple[Manifest, set[bytes]]:
+        """The names that may differ from those listed, and those that have gone."""
         if not os.path.lexists(self.root) or not stat.S_ISDIR(os.lstat(self.root).st_mode):
             raise PlanyardError(
                 f"the sandbox at {os.fsdecode(self.root)} has been deleted or replaced",
                 hint="`planyard rollback` brings a deleted sandbox back; `planyard cancel` gives the plan up",
             )
-        with self.store.adding(shelf) as keep:
-            return scan(self.root, walk(self.root, self.skip), known, keep, self._clock())
+        gone, now = set[bytes](), disk.clock(self.store.folder)
+        names = listed.drift(self.root, self.skip, listed.moved(self.root) if moved is None else moved, gone)
+        with self.store.adding(shelf, of_start=of_start) as keep:
+            return scan(self.root, names, known, keep, now), gone
+
+
+def _changes(listed: Listing, seen: Manifest, gone: set[bytes]) -> Delta:
+    return {path: node for path, node in seen.tree.items() if node != listed.get(path)} | dict.fromkeys(gone)

@@ -1,6 +1,6 @@
 """File content by hash, in packs: many files cost one write and one fsync.
 
-A pack is its contents end to end, a MessagePack map from SHA-256 to offset and size, and that map's length in eight
+A pack is its contents end to end, a sorted table of SHA-256, offset and size, and that table's length in eight
 bytes. Packs of a plan's start lie on a shelf that the plans on one source share, and each plan holds hard links to
 those it needs; a shelved pack with one link is unused.
 """
@@ -8,13 +8,13 @@ those it needs; a shelved pack with one link is unused.
 import hashlib
 import os
 import secrets
+import struct
+from bisect import bisect_left
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import cached_property
 from pathlib import Path
 from typing import BinaryIO
-
-import msgspec
 
 from planyard.errors import PlanyardError
 from planyard.sandbox import disk, shelves
@@ -24,7 +24,10 @@ CHUNK = 1 << 20
 SHARED, OWN = ".base", ".pack"
 
 _Index = dict[bytes, tuple[int, int]]
-_Places = dict[bytes, tuple[Path, int, int]]
+_Place = tuple[Path, int, int]
+_ROW = struct.Struct(">32sQQ")
+# A longer table is searched where it lies, as few of its rows will be wanted.
+_ROWS_READ = 256
 # Given the bytes about to be stored and the file that needs them, raises if there is no room.
 Quota = Callable[[int, bytes], None]
 
@@ -32,13 +35,13 @@ Quota = Callable[[int, bytes], None]
 class Store:
     """One sandbox's content."""
 
-    def __init__(self, folder: Path, quota: Quota) -> None:
+    def __init__(self, folder: Path, quota: Quota | None = None) -> None:
         self.folder = folder
         self._quota = quota
 
     @cached_property
-    def _places(self) -> _Places:
-        return _read_packs(self.folder)
+    def _places(self) -> "_Places":
+        return _Places(self.folder.iterdir())
 
     def size(self, digest: bytes) -> int:
         return self._places[digest][2]
@@ -63,14 +66,21 @@ class Store:
                 pack.writelines(self.chunks(digest))
             pack.write(_ending(index))
 
+    def share(self, other: Path) -> None:
+        """Hold all that the store in another folder does."""
+        for pack in other.glob(f"*{SHARED}"):
+            os.link(pack, self.folder / pack.name)
+        disk.flush([self.folder])
+        vars(self).pop("_places", None)
+
     @contextmanager
     def adding(self, shelf: Path | None = None, *, of_start: bool = False) -> Iterator[Digester]:
         """Gives a function that stores a file and returns its hash. All is durable once the block ends."""
         with ExitStack() as stack:
-            shelved: _Places = {}
+            shelved = _Places(())
             if shelf:
                 stack.enter_context(shelves.using(shelf))
-                shelved = _read_packs(shelf)
+                shelved = _Places(shelf.iterdir())
             draft = self.folder / "draft"
             stack.callback(draft.unlink, missing_ok=True)
             draft.unlink(missing_ok=True)
@@ -91,6 +101,37 @@ class Store:
                 del self._places
 
 
+class _Places:
+    """Where in these packs each content lies."""
+
+    def __init__(self, packs: Iterable[Path]) -> None:
+        self._read: dict[bytes, _Place] = {}
+        self._tables: dict[Path, bytes] = {}
+        for pack in packs:
+            if pack.suffix in {SHARED, OWN}:
+                with pack.open("rb", buffering=0) as file:
+                    end = file.seek(-8, os.SEEK_END)
+                    length = int.from_bytes(file.read(8))
+                    table = os.pread(file.fileno(), length, end - length)
+                if length > _ROWS_READ * _ROW.size:
+                    self._tables[pack] = table
+                else:
+                    self._read |= {digest: (pack, offset, size) for digest, offset, size in _ROW.iter_unpack(table)}
+
+    def find(self, digest: bytes) -> _Place | None:
+        for pack, table in () if digest in self._read else self._tables.items():
+            row = _ROW.size * bisect_left(range(0, len(table), _ROW.size), digest, key=lambda at: table[at : at + 32])
+            if table.startswith(digest, row):
+                _, offset, size = _ROW.unpack_from(table, row)
+                return pack, offset, size
+        return self._read.get(digest)
+
+    def __getitem__(self, digest: bytes) -> _Place:
+        if place := self.find(digest):
+            return place
+        raise KeyError(digest)
+
+
 class _Packer:
     def __init__(self, file: BinaryIO, held: _Places, shelved: _Places, quota: Quota | None) -> None:
         self.index: _Index = {}
@@ -102,10 +143,10 @@ class _Packer:
             size = os.fstat(source.fileno()).st_size
             small = source.read() if size <= CHUNK else None
             digest = digest_of(path) if small is None else hashlib.sha256(small).digest()
-            if digest in self._held or digest in self.index:
+            if digest in self.index or self._held.find(digest):
                 return digest
-            if digest in self._shelved:
-                self.borrowed.add(self._shelved[digest][0])
+            if place := self._shelved.find(digest):
+                self.borrowed.add(place[0])
                 return digest
             offset = self._file.tell()
             if self._quota:
@@ -133,18 +174,5 @@ class _Packer:
 
 
 def _ending(index: _Index) -> bytes:
-    encoded = msgspec.msgpack.encode(index)
+    encoded = b"".join(_ROW.pack(digest, *index[digest]) for digest in sorted(index))
     return encoded + len(encoded).to_bytes(8)
-
-
-def _read_packs(folder: Path) -> _Places:
-    places: _Places = {}
-    for pack in folder.iterdir():
-        if pack.suffix in {SHARED, OWN}:
-            with pack.open("rb") as file:
-                file.seek(-8, os.SEEK_END)
-                length = int.from_bytes(file.read(8))
-                file.seek(-8 - length, os.SEEK_END)
-                index = msgspec.msgpack.decode(file.read(length), type=_Index)
-            places.update({digest: (pack, *place) for digest, place in index.items()})
-    return places

@@ -1,8 +1,11 @@
 """Trees as data. Paths are bytes relative to the root, which is itself the empty path."""
 
 import stat
-from collections.abc import Iterable, Iterator, Mapping
+from abc import abstractmethod
+from collections.abc import ItemsView, Iterable, Iterator, KeysView, Mapping
+from functools import cached_property
 from itertools import takewhile
+from typing import Any
 
 import msgspec
 
@@ -21,6 +24,53 @@ class Node(msgspec.Struct, frozen=True, array_like=True, gc=False):
 Tree = dict[bytes, Node]
 # What differs from some tree; None marks a name that is gone.
 Delta = dict[bytes, Node | None]
+View = Mapping[bytes, Node]
+
+
+class LazyTree(View):
+    """A tree that is built only if it is gone through. Most steps look up a few paths, of very many."""
+
+    @abstractmethod
+    def find(self, path: bytes) -> Node | None: ...
+
+    @property
+    @abstractmethod
+    def whole(self) -> Tree: ...
+
+    def get(self, path: bytes, default: Any = None) -> Any:  # noqa: ANN401 - as a mapping's
+        return self.find(path) or default
+
+    def __getitem__(self, path: bytes) -> Node:
+        if node := self.find(path):
+            return node
+        raise KeyError(path)
+
+    def __iter__(self) -> Iterator[bytes]:
+        return iter(self.whole)
+
+    def __len__(self) -> int:
+        return len(self.whole)
+
+    def keys(self) -> KeysView[bytes]:
+        return self.whole.keys()
+
+    def items(self) -> ItemsView[bytes, Node]:
+        return self.whole.items()
+
+
+class Patched(LazyTree):
+    """A tree with a delta on it."""
+
+    def __init__(self, tree: View, delta: Delta) -> None:
+        self._tree, self._delta = tree, delta
+
+    def find(self, path: bytes) -> Node | None:
+        return self._delta[path] if path in self._delta else self._tree.get(path)
+
+    @cached_property
+    def whole(self) -> Tree:
+        nodes = {**dict(self._tree.items()), **self._delta}
+        return {path: node for path, node in nodes.items() if node}
 
 
 def is_folder(node: Node | None) -> bool:
@@ -62,20 +112,10 @@ def folders_above(paths: Iterable[bytes]) -> set[bytes]:
     return found
 
 
-def difference(old: Mapping[bytes, Node], new: Mapping[bytes, Node]) -> Delta:
+def difference(old: View, new: View) -> Delta:
     delta: Delta = {path: node for path, node in new.items() if old.get(path) != node}
     delta.update(dict.fromkeys(old.keys() - new.keys()))
     return delta
-
-
-def patched(tree: Mapping[bytes, Node], delta: Mapping[bytes, Node | None]) -> Tree:
-    result = dict(tree)
-    for path, node in delta.items():
-        if node is None:
-            result.pop(path, None)
-        else:
-            result[path] = node
-    return result
 
 
 def kind_of_change(old: object, new: object) -> ChangeKind:

@@ -8,12 +8,14 @@ import msgspec
 
 from planyard.errors import PlanyardError, SourceMoved, WrongState
 from planyard.sandbox import disk
-from planyard.sandbox.files.tree import TEMPORARY, ancestors
+from planyard.sandbox.files.tree import TEMPORARY, folders_above
 from planyard.sandbox.git.index import Changed, Index, copy_index, set_entries
 from planyard.sandbox.git.repository import Repository
 from planyard.sandbox.git.runner import Git, joined
 
 LOCK_SECONDS = 10
+# Past this many, matching each entry against them costs more than a look at its file.
+_MOST_NAMED = 40
 
 
 class Checkout(msgspec.Struct, frozen=True):
@@ -59,7 +61,13 @@ class Checkout(msgspec.Struct, frozen=True):
         set_entries(git, {path: new for path, (_, new) in changed.items()}, id_length)
         if sparse := [path for path, (_, new) in changed.items() if new and path in index.sparse]:
             git("update-index", "--skip-worktree", "-z", "--stdin", stdin=joined(sparse))
-        git.attempt("update-index", "-q", "--unmerged", "--ignore-missing", "--ignore-submodules", "--refresh")
+        written = [path for path, (_, new) in changed.items() if new and path not in index.sparse]
+        if len(written) > _MOST_NAMED:
+            git.attempt("update-index", "-q", "--unmerged", "--ignore-missing", "--ignore-submodules", "--refresh")
+        elif written:
+            # It only saves the owner's git from reading these files again.
+            refresh = ("--literal-pathspecs", "add", "--refresh", "--", *map(os.fsdecode, written))
+            git.attempt(*refresh, allowed=(0, 1, 128))
 
     def publish_index(self, owner: str) -> None:
         draft = self._scratch(owner, "index")
@@ -101,13 +109,7 @@ def checkouts_of(repository: Repository, ref: str, source: Path, but: Path) -> l
 def staged_in_the_way(index: Index, changed: Changed) -> list[bytes]:
     """The paths at which the index holds something of the owner's that the change would overwrite."""
     added = {path for path, (old, new) in changed.items() if new and not old}
-    in_the_way = {above for path in added for above in ancestors(path) if above in index.entries}
-    if added:
-        folders = {path.rpartition(b"/")[0] for path in index.entries.keys() - changed.keys()}
-        in_the_way |= (
-            added & {above for folder in folders for above in (folder, *ancestors(folder))} - index.entries.keys()
-        )
-    differing = [
-        path for path, both in changed.items() if path in index.unmerged or index.entries.get(path) not in both
-    ]
+    in_the_way = {above for above in folders_above(added) if above in index}
+    in_the_way |= {path for path in added if path not in index and not changed.keys() >= set(index.below(path))}
+    differing = [path for path, both in changed.items() if path in index.unmerged or index.get(path) not in both]
     return differing + [path for path in in_the_way if path in added or path not in changed]

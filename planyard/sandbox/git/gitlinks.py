@@ -5,7 +5,7 @@ from collections.abc import Collection
 from pathlib import Path
 
 from planyard.errors import Unsupported, readable
-from planyard.sandbox.git.index import SUBMODULE, Blob, Index, is_submodule
+from planyard.sandbox.git.index import SUBMODULE, Blob, Index
 from planyard.sandbox.git.runner import split
 from planyard.sandbox.git.submodules import inside
 
@@ -33,7 +33,7 @@ def examine(root: Path, link: bytes, by_plan: Collection[bytes]) -> set[bytes]:
         return set()
 
     git = inside(folder)
-    nested = [prefix + path for path, blob in Index(git).entries.items() if is_submodule(blob)]
+    nested = [prefix + path for path in sorted(Index(git).submodules)]
     ignored = {path for each in nested for path in examine(root, each, touched)}
     for line in split(git("status", "--porcelain", "-z", "-uall", "--no-renames", "--ignore-submodules=dirty")):
         path = prefix + line[3:].rstrip(b"/")

@@ -9,9 +9,9 @@ from planyard.errors import Unsupported
 from planyard.sandbox import disk
 from planyard.sandbox.files.base import Footing
 from planyard.sandbox.files.patterns import Patterns
-from planyard.sandbox.files.tree import Delta, difference, is_folder
-from planyard.sandbox.git import merging
-from planyard.sandbox.git.index import changes, copy_index, quarantine, set_entries
+from planyard.sandbox.files.tree import Delta, is_folder
+from planyard.sandbox.git import merging, trees
+from planyard.sandbox.git.index import changes, copy_index, quarantine
 from planyard.sandbox.git.runner import Git
 from planyard.sandbox.git.staging import Staged, stage
 from planyard.sandbox.git.state import Worktree
@@ -99,10 +99,9 @@ class Harvest:
             return staged.tree, staged.tree, left_out
         # A file that setup made and the plan changed is the plan's, whole.
         adopted = [path for path, (old, new) in by_setup.items() if by_plan.get(path) and None in (old, new)]
-        git("read-tree", start)
-        set_entries(git, {path: by_setup[path][0] for path in adopted}, len(self.base.origin))
+        base = trees.edited(git, start, {path: by_setup[path][0] for path in adopted})
         sides = (f"{self.base.origin}^{{tree}}", staged.tree)
-        work = merging.merge_trees(git, git.text("write-tree"), sides, self.resource, "changed_by_setup")
+        work = merging.merge_trees(git, base, sides, self.resource, "changed_by_setup")
         return staged.tree, work, left_out
 
     @property
@@ -111,4 +110,4 @@ class Harvest:
 
     def _stage(self, git: Git, present: Delta) -> Staged:
         files, by_plan = self.footing.tree(present), self.footing.work(present)
-        return stage(git, self.base.origin, files, difference(self.footing.origin, files), self.patterns, by_plan)
+        return stage(git, self.base.origin, files, self.footing.since_origin(present), self.patterns, by_plan)

@@ -1,7 +1,9 @@
 """git's index and tree differences, as data."""
 
 import os
+import re
 import shutil
+from bisect import bisect_left
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -10,6 +12,8 @@ import msgspec
 from planyard.sandbox.git.runner import Git, joined, split
 
 SUBMODULE = b"160000"
+ATTRIBUTES = b".gitattributes"
+_UNUSUAL = re.compile(rb"\0(?!H 1[02])(.) (\d+) [^\t]*\t([^\0]*)")
 
 
 class Blob(msgspec.Struct, frozen=True, array_like=True, gc=False):
@@ -24,30 +28,53 @@ Changed = dict[bytes, tuple[Blob | None, Blob | None]]
 
 
 class Index:
-    """The entries of the index that `git` uses."""
+    """The entries of the index that `git` uses. Only those that are asked for are parsed."""
 
     def __init__(self, git: Git) -> None:
-        self.entries: dict[bytes, Blob] = {}
-        self.unmerged: set[bytes] = set()
-        # Left out of the working tree by a sparse checkout, or marked skip-worktree by hand.
-        self.sparse: set[bytes] = set()
-        for line in split(git("ls-files", "-z", "--stage", "-t")):
-            tag, mode, blob, rest = line.split(b" ", 3)
-            path = rest[2:]
-            self.entries[path] = Blob(mode, blob)
-            if not rest.startswith(b"0"):
-                self.unmerged.add(path)
-            if tag == b"S":
-                self.sparse.add(path)
+        listed = git("ls-files", "-z", "--stage", "-t")
+        self._lines = split(listed)
+        self.unmerged, self.sparse, self.submodules = set[bytes](), set[bytes](), set[bytes]()
+        for tag, mode, path in _UNUSUAL.findall(b"\0" + listed):
+            self.unmerged.update([path] * (tag == b"M"))
+            # Left out of the working tree by a sparse checkout, or marked skip-worktree by hand.
+            self.sparse.update([path] * (tag == b"S"))
+            self.submodules.update([path] * (mode == SUBMODULE))
+
+    def get(self, path: bytes) -> Blob | None:
+        for line in self._lines[(place := self._place(path)) : place + 1]:
+            if _path(line) == path:
+                return Blob(*line.split(b" ", 3)[1:3])
+        return None
+
+    def __contains__(self, path: bytes) -> bool:
+        return self.get(path) is not None
+
+    def below(self, folder: bytes) -> list[bytes]:
+        return list(map(_path, self._lines[self._place(folder + b"/") : self._place(folder + b"0")]))
+
+    def entries(self) -> dict[bytes, Blob]:
+        return {_path(line): Blob(*line.split(b" ", 3)[1:3]) for line in self._lines}
+
+    def _place(self, path: bytes) -> int:
+        return bisect_left(self._lines, path, key=_path)
+
+
+def _path(line: bytes) -> bytes:
+    return line.partition(b"\t")[2]
+
+
+def blank_index(git: Git, file: Path) -> Git:
+    for stale in (file, file.with_name(file.name + ".lock")):
+        stale.unlink(missing_ok=True)
+    return git.using(GIT_INDEX_FILE=file)
 
 
 def copy_index(git: Git, original: Path, copy: Path) -> Git:
     """git, working on a copy. It keeps its mtime, by which git knows entries that were written in the same tick."""
-    for stale in (copy, copy.with_name(copy.name + ".lock")):
-        stale.unlink(missing_ok=True)
+    git = blank_index(git, copy)
     if original.exists():
         shutil.copy2(original, copy)
-    return git.using(GIT_INDEX_FILE=copy)
+    return git
 
 
 def set_entries(git: Git, entries: Mapping[bytes, Blob | None], id_length: int) -> None:
@@ -60,6 +87,8 @@ def set_entries(git: Git, entries: Mapping[bytes, Blob | None], id_length: int) 
 
 def changes(git: Git, command: str, *revisions: str) -> Changed:
     """`command` is diff-tree or diff-index."""
+    if command == "diff-tree":
+        git = git.using(GIT_INDEX_FILE="")  # which it would read, to no purpose
     fields = split(git(command, "-z", "-r", "--raw", "--no-renames", "--ignore-submodules=none", *revisions, "--"))
     changed: Changed = {}
     for record, path in zip(fields[::2], fields[1::2], strict=True):

@@ -42,9 +42,9 @@ def examine(source: Path, common: str, branch: str | None, own_ref: str) -> Link
                 hint="check out a branch, or name one with --branch NAME=BRANCH",
             )
         branch = head
-    branch = branch.removeprefix("refs/heads/")
-    if not git.succeeds("check-ref-format", f"refs/heads/{branch}"):
+    elif not git.succeeds("check-ref-format", f"refs/heads/{branch.removeprefix('refs/heads/')}"):
         raise BadSource(f"{branch!r} is not a branch's name")
+    branch = branch.removeprefix("refs/heads/")
     origin, taken, in_the_way = resolve(git, f"refs/heads/{branch}", own_ref, own_ref.rpartition("/")[0])
     if origin is None:
         if not git("rev-list", "-n1", "--all"):
@@ -85,8 +85,6 @@ def add(repository: Repository, git_dir: Path, root: Path, own_ref: str) -> None
     }
     for name, content in files.items():
         (draft / name).write_text(content + "\n", encoding="utf-8")
-    root.mkdir()
-    (root / ".git").write_bytes(b"gitdir: " + os.fsencode(git_dir) + b"\n")
     disk.flush([*(draft / name for name in files), draft])
     while draft.exists():
         git_dir.parent.mkdir(exist_ok=True)
@@ -94,7 +92,12 @@ def add(repository: Repository, git_dir: Path, root: Path, own_ref: str) -> None
             disk.rename_new(draft, git_dir)
     if uses_reftable:  # pragma: no cover - needs git 2.45
         (git_dir / "reftable").mkdir()
-        Git(root).text("symbolic-ref", "HEAD", own_ref)
+        Git(git_dir, {"GIT_DIR": str(git_dir)}).text("symbolic-ref", "HEAD", own_ref)
+
+
+def point(root: Path, git_dir: Path) -> None:
+    (root / ".git").write_bytes(b"gitdir: " + os.fsencode(git_dir) + b"\n")
+    disk.flush([root / ".git", root])
 
 
 def remove(repository: Repository, git_dir: Path) -> None:

@@ -12,10 +12,8 @@ from planyard.sandbox.files.scan import look, walk
 from planyard.sandbox.files.store import Store
 from planyard.sandbox.files.tree import Delta, Node, Tree, ancestors, is_file, is_folder, is_leaf
 from planyard.sandbox.git.checkout import staged_in_the_way
-from planyard.sandbox.git.index import Blob, Changed, Index, is_submodule, set_entries
+from planyard.sandbox.git.index import ATTRIBUTES, Blob, Changed, Index, is_submodule, set_entries
 from planyard.sandbox.git.runner import Git, joined, split
-
-_ATTRIBUTES = b".gitattributes"
 
 
 class CheckoutPlanner(msgspec.Struct):
@@ -109,10 +107,10 @@ def _folders_to_bring_back(earlier: Tree, changed: Changed, wanted: Delta) -> De
 
 def _new_attributes(index: Index, changed: Changed) -> dict[bytes, Blob] | None:
     """Every .gitattributes as it will be; None if the change leaves them alone."""
-    if not any(os.path.basename(path) == _ATTRIBUTES for path in changed):
+    if not any(os.path.basename(path) == ATTRIBUTES for path in changed):
         return None
-    entries = index.entries | {path: new for path, (_, new) in changed.items()}
-    return {path: blob for path, blob in entries.items() if blob and os.path.basename(path) == _ATTRIBUTES}
+    entries = index.entries() | {path: new for path, (_, new) in changed.items()}
+    return {path: blob for path, blob in entries.items() if blob and os.path.basename(path) == ATTRIBUTES}
 
 
 def _with_local_mode(node: Node | None, local: Node | None) -> Node | None:

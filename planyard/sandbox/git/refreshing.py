@@ -215,6 +215,6 @@ class Refresh:
             # Or a file that the plan tracks in spite of .gitignore would be left out.
             added = {path for path, (old, _) in changes(self._git, "diff-tree", head, work).items() if old is None}
             set_entries(git, {path: new for path, (_, new) in changed.items() if path not in added}, len(head))
-        if (sparse := self._sparse()) and (sparse := sparse & Index(git).entries.keys()):
+        if (sparse := self._sparse()) and (sparse := sparse & Index(git).entries().keys()):
             git("update-index", "--skip-worktree", "-z", "--stdin", stdin=joined(sparse))
         return index

@@ -50,7 +50,8 @@ class RemoteSandbox(GitSandbox):
     def create(self, origin: str | None = None) -> list[str]:
         with self.mirror.using():
             self.mirror.clear_stale_locks()
-            return super().create(origin)
+            unheeded = ["`include` copies nothing from a git remote; make such files in `setup`"]
+            return unheeded * bool(self.resource.include) + super().create(origin)
 
     def examine(self, origin: str | None) -> linking.Link:
         url, mirror = self.resource.source, self.mirror
@@ -108,9 +109,6 @@ class RemoteSandbox(GitSandbox):
     def clean_up(self) -> None:
         self.mirror.mark_used()
         super().clean_up()
-
-    def _warnings(self) -> list[str]:
-        return ["`include` copies nothing from a git remote; make such files in `setup`"] * bool(self.resource.include)
 
 
 class _RemoteStack(GitStack):

@@ -1,6 +1,7 @@
 """A source repository: its commits, its refs, and the lock files that a killed git leaves on them."""
 
 import os
+import re
 import time
 from collections.abc import Mapping
 from contextlib import suppress
@@ -12,6 +13,7 @@ from planyard.sandbox.git.runner import DURABLY, Git, GitFailed
 # git holds a ref's lock for an instant, after waiting at most this long for it.
 _LOCKING_SECONDS = 15
 _INSTANT_SECONDS = 2
+_LOOSE = re.compile(rb"([0-9a-f]{40}|[0-9a-f]{64})\n")
 
 
 class Repository:
@@ -24,7 +26,7 @@ class Repository:
         self._in_flight = in_flight
 
     def tip(self, ref: str) -> str | None:
-        return resolve(self.git, ref)[0]
+        return tip_of(self.git, self.common, ref)
 
     def refs_under(self, *prefixes: str) -> list[str]:
         return self.git.text("for-each-ref", "--format=%(refname)", *prefixes).split()
@@ -72,6 +74,14 @@ class Repository:
                     if lock.stat().st_ctime_ns == found.st_ctime_ns:
                         lock.unlink()
         self._in_flight.unlink()
+
+
+def tip_of(git: Git, common: Path, ref: str) -> str | None:
+    """A ref's own file outranks the packed refs, and reading it costs a hundredth of running git."""
+    with suppress(OSError):
+        if found := _LOOSE.fullmatch((common / ref).read_bytes()):
+            return found[1].decode()
+    return resolve(git, ref)[0]
 
 
 def resolve(git: Git, *names: str) -> list[str | None]:

@@ -2,12 +2,13 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass
+from pathlib import Path
 
 from planyard.errors import Unsupported, readable
 from planyard.sandbox.files.patterns import Patterns
-from planyard.sandbox.files.tree import Tree, ancestors, is_folder, is_leaf, parent
-from planyard.sandbox.git import gitlinks
-from planyard.sandbox.git.index import Blob, Index, changes, is_submodule, set_entries
+from planyard.sandbox.files.tree import View, ancestors, folders_above, is_folder, is_leaf, join, parent
+from planyard.sandbox.git import gitlinks, trees
+from planyard.sandbox.git.index import ATTRIBUTES, Blob, Index, blank_index, changes, is_submodule, set_entries
 from planyard.sandbox.git.runner import Git, joined, split
 
 
@@ -20,9 +21,9 @@ class Staged:
 
 
 def stage(
-    git: Git, origin: str, files: Tree, changed: Collection[bytes], patterns: Patterns, by_plan: Collection[bytes]
+    git: Git, origin: str, files: View, changed: Collection[bytes], patterns: Patterns, by_plan: Collection[bytes]
 ) -> Staged:
-    """`git` works on a scratch copy of the index.
+    """`git` has a copy of the index.
 
     `changed` are the paths in `files` that differ from the checkout, and `by_plan` those that differ from the start.
     """
@@ -32,12 +33,11 @@ def stage(
             f"{readable(min(index.unmerged))} has an unsettled merge conflict",
             hint="settle it in the sandbox and `git add` it, or abort the merge",
         )
-    staged = changes(git, "diff-index", "--cached", origin)
-    links = {path for path, blob in index.entries.items() if is_submodule(blob)}
+    staged, links = changes(git, "diff-index", "--cached", origin), index.submodules
     entries: dict[bytes, Blob | None] = {}
     present, left_out, entered, enclosed = [], set(), set[bytes](), set()
     for path in {*changed, *staged} - {b"", b".git"}:
-        at_origin = staged[path][0] if path in staged else index.entries.get(path)
+        at_origin = staged[path][0] if path in staged else index.get(path)
         if patterns.withholds(path) or (at_origin is None and patterns.included(path)):
             entries |= {path: at_origin} if path in staged else {}
             left_out.add(path)
@@ -48,32 +48,36 @@ def stage(
             enclosed.add(path)
         elif is_leaf(files.get(path)):
             present.append(path)
-        elif path in index.entries and path not in index.sparse and not (path in links and path in files):
+        elif path in index and path not in index.sparse and not (path in links and path in files):
             entries[path] = None
-
     for link in sorted(entered - entries.keys()):
         if is_folder(files.get(link)):
             left_out |= gitlinks.examine(git.folder, link, enclosed.intersection(by_plan))
-            entries[link] = gitlinks.position(git.folder, link) or index.entries[link]
-    ignored = _ignored(git, [path for path in present if path not in index.entries])
-    _add(git, [path for path in present if path not in ignored], index, entries, len(origin))
-    return Staged(git.text("write-tree"), left_out | ignored | (_empty_folders(files, changed) - enclosed))
+            entries[link] = gitlinks.position(git.folder, link) or index.get(link)
+    ignored = _ignored(git, [path for path in present if path not in index])
+    added = _read(git, [path for path in present if path not in ignored], index, entries)
+    as_staged = {path: new for path, (_, new) in staged.items() if path not in entries and path not in added}
+    tree = trees.edited(git, git.text("rev-parse", f"{origin}^{{tree}}"), as_staged | entries | added)
+    return Staged(tree, left_out | ignored | (_empty_folders(files, changed) - enclosed))
 
 
-def _add(git: Git, added: list[bytes], index: Index, entries: dict[bytes, Blob | None], id_length: int) -> None:
-    """Set `entries` in the index, and read the files `added` into it."""
+def _read(git: Git, added: list[bytes], index: Index, entries: dict[bytes, Blob | None]) -> dict[bytes, Blob]:
+    """Store the files as git would. It is given a small index, with only the entries that have a say in that."""
+    if not added:
+        return {}
     for path in added:
         if b"/.git/" in b"/%s/" % path:
             raise _nested((b"/%s/" % path).partition(b"/.git/")[0][1:] or b".")
-    # Set afresh, so that git reads each file whatever its cached stat or its flags say.
-    entries |= {path: index.entries[path] for path in added if path in index.entries}
-    set_entries(git, entries, id_length)
-    if added:
-        said = git.attempt(
-            "update-index", "--add", "--replace", "-z", "--stdin", stdin=joined(added), allowed=(0,)
-        ).stderr
-        if refused := said.partition(b"Ignoring path ")[2]:
-            raise Unsupported(f"git cannot store the name {readable(refused.splitlines()[0])}", hint="rename it")
+    small = Path(git.variables["GIT_INDEX_FILE"] + "-few")
+    git = blank_index(git, small)
+    deciding = {*added, *(join(folder, ATTRIBUTES) for folder in (b"", *folders_above(added)))}
+    known = {path: entries[path] if path in entries else index.get(path) for path in deciding}
+    set_entries(git, {path: blob for path, blob in known.items() if blob}, id_length=0)
+    said = git.attempt("update-index", "--add", "--replace", "-z", "--stdin", stdin=joined(added), allowed=(0,)).stderr
+    if refused := said.partition(b"Ignoring path ")[2]:
+        raise Unsupported(f"git cannot store the name {readable(refused.splitlines()[0])}", hint="rename it")
+    read = Index(git).entries()
+    return {path: read[path] for path in added}
 
 
 def _ignored(git: Git, paths: list[bytes]) -> set[bytes]:
@@ -84,8 +88,9 @@ def _ignored(git: Git, paths: list[bytes]) -> set[bytes]:
     return {path[2:] for path in split(found.stdout)}
 
 
-def _empty_folders(files: Tree, changed: Collection[bytes]) -> set[bytes]:
+def _empty_folders(files: View, changed: Collection[bytes]) -> set[bytes]:
     folders = {path for path in changed if path and is_folder(files.get(path))}
+    folders -= {parent(path) for path in changed if path in files}
     return folders and folders - {parent(path) for path in files}
 
 

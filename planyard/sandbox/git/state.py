@@ -16,6 +16,7 @@ from planyard.sandbox.git.index import changes, is_submodule
 from planyard.sandbox.git.repository import Repository, resolve
 from planyard.sandbox.git.runner import DURABLY, Git, GitFailed, joined, split
 
+CHECKING_OUT = ("-c", "core.sparseCheckout=false", "-c", "checkout.workers=0")
 # In a worktree's git directory, these are planyard's own, or are restored through git.
 _NOT_SAVED = {b"HEAD", b"commondir", b"gitdir", b"locked", b"logs", b"reftable"}
 
@@ -43,11 +44,9 @@ class Worktree:
     git_dir: Path
     own_ref: str
 
-    def check_out(self) -> None:
+    def check_out(self, index: Path) -> None:
         try:
-            self.git(
-                "-c", "core.sparseCheckout=false", "-c", "checkout.workers=0", "read-tree", "--reset", "-u", "HEAD"
-            )
+            self.git.using(GIT_INDEX_FILE=index)(*CHECKING_OUT, "read-tree", "--reset", "-u", "HEAD")
         except GitFailed as error:
             # git's own message is cut off by the length of the very path that it names.
             longest = max(split(self.git("ls-tree", "-rz", "--name-only", "HEAD")), key=len, default=b"")
@@ -56,8 +55,12 @@ class Worktree:
             raise
 
     def read(self, files: Delta) -> GitState:
-        head, branch = resolve(self.git, "HEAD", self.own_ref)
-        head_ref = os.fsdecode(self.git.attempt("symbolic-ref", "-q", "HEAD").stdout).strip() or None
+        head_ref: str | None = self.own_ref
+        if (self.git_dir / "HEAD").read_bytes() == os.fsencode(f"ref: {head_ref}\n"):
+            head = branch = self.repository.tip(self.own_ref)
+        else:
+            head, branch = resolve(self.git, "HEAD", self.own_ref)
+            head_ref = os.fsdecode(self.git.attempt("symbolic-ref", "-q", "HEAD").stdout).strip() or None
         index = self.git_dir / "index"
         return GitState(head, head_ref, branch, files, index.stat().st_mtime_ns if index.exists() else None)
 

@@ -34,7 +34,7 @@ def fill(git: Git, source: Path, common: Path) -> list[str]:
     names = {path: key.removeprefix(b"submodule.").removesuffix(b".path") for key, _, path in settings}
     warnings = []
     mirrored = _take_origin(git, common)
-    for path, blob in Index(git).entries.items():
+    for path, blob in Index(git).entries().items():
         if is_submodule(blob) and path in names:
             place, commit = os.fsdecode(path), blob.id.decode()
             copies = (source / place / ".git", common / "modules" / os.fsdecode(names[path]))

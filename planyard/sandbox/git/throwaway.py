@@ -11,6 +11,7 @@ from pathlib import Path
 from planyard.sandbox.git import submodules
 from planyard.sandbox.git.linking import Link
 from planyard.sandbox.git.runner import Git, split
+from planyard.sandbox.git.state import CHECKING_OUT
 
 # The source's settings that decide what a checkout's files hold.
 _CARRIED = r"^(filter\.|lfs\.|submodule\.|core\.(autocrlf|eol|symlinks|attributesfile)$)"
@@ -34,6 +35,6 @@ def check_out(
     git = submodules.inside(root)
     if not has_branch:
         git("symbolic-ref", "HEAD", f"refs/heads/{link.branch}")
-    git("-c", "core.sparseCheckout=false", "-c", "checkout.workers=0", "reset", "-q", "--hard", commit)
+    git(*CHECKING_OUT, "reset", "-q", "--hard", commit)
     submodules.fill(git, source, common)
     return git

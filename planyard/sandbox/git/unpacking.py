@@ -10,7 +10,7 @@ from tempfile import mkdtemp
 from planyard.sandbox.files.patterns import Patterns
 from planyard.sandbox.files.scan import look
 from planyard.sandbox.files.store import Store
-from planyard.sandbox.files.tree import Node, Tree, folders_above, is_file, is_folder, join
+from planyard.sandbox.files.tree import Node, Tree, View, folders_above, is_file, is_folder, join
 from planyard.sandbox.git import submodules
 from planyard.sandbox.git.index import Blob, Changed, is_submodule, set_entries
 from planyard.sandbox.git.reconciling import is_within
@@ -23,7 +23,7 @@ class Unpacker:
 
     git: Git
     like: str
-    origin: Tree
+    origin: View
     source: Path
     common: Path
     patterns: Patterns
@@ -33,7 +33,7 @@ class Unpacker:
     _unpacked: dict[tuple[bytes, Blob], Tree] = field(default_factory=dict)
     _folders: Tree = field(default_factory=dict)
 
-    def moved(self, tree: Tree, changed: Changed) -> Tree:
+    def moved(self, tree: View, changed: Changed) -> Tree:
         """What git does not know of stays, even where it is in the way."""
         changed = {path: change for path, change in changed.items() if not self.patterns.withholds(path)}
         blobs = {path: new for path, (_, new) in changed.items() if new}

@@ -13,7 +13,7 @@ from planyard.sandbox.files.copying import copy, make_folders_above
 from planyard.sandbox.files.sandbox import FileSandbox, restoring
 from planyard.sandbox.files.snapshots import Snapshots
 from planyard.sandbox.files.tree import Delta, ancestors
-from planyard.sandbox.git import lfs, linking, pushing, submodules
+from planyard.sandbox.git import filling, linking, pushing
 from planyard.sandbox.git.harvest import GitBase, Harvest, first_base
 from planyard.sandbox.git.index import changes
 from planyard.sandbox.git.landed import LandedCommits
@@ -51,16 +51,13 @@ class GitSandbox(FileSandbox):
         refs = {self.own_ref: (link.origin, "0" * len(link.origin)), self.pin("origin"): (link.origin, None)}
         worktree.repository.set_refs(refs, "planyard: open")
         linking.add(worktree.repository, worktree.git_dir, self.path, self.own_ref)
-        worktree.check_out()
-        warnings = submodules.fill(worktree.git, self.source, worktree.repository.common)
-        self.files.mark_origin(self.shelf)
+        warnings = filling.fill(self)
         self.furnish(worktree.git)
-        return self._warnings() + warnings
+        return warnings
 
     def examine(self, origin: str | None) -> linking.Link:
         link = linking.examine(self.source, self.identity, self.resource.branch, self.own_ref)
         link.origin = origin or link.origin
-        lfs.require(Git(self.source), link.origin)
         return link
 
     def furnish(self, git: Git) -> None:
@@ -81,10 +78,21 @@ class GitSandbox(FileSandbox):
 
     def mark_start(self) -> None:
         super().mark_start()
-        self._git_files.mark_start(shelf=None)
-        self._save_state("start", {})
+        self._mark_start_of_git()
+        self.worktree.pin(self.state("start"), self.base.origin, self.pin("start"))
         if self.files.before_setup:
             self.harvest.mark_start()
+
+    def start_as_created(self) -> bool:
+        if self.resource.include or self.resource.databases:
+            return super().start_as_created()
+        self.files.start_at_origin()
+        self._mark_start_of_git()
+        return True
+
+    def _mark_start_of_git(self) -> None:
+        self._git_files.mark_start(shelf=None)
+        disk.save(self.records / "start.git", self.worktree.read({}))
         disk.flush([*self.worktree.git_dir.glob("index"), self.worktree.git_dir, self.worktree.git_dir.parent])
 
     def snapshot(self, name: str) -> None:
@@ -271,11 +279,6 @@ class GitSandbox(FileSandbox):
 
     def _save_state(self, name: str, files: Delta) -> None:
         state, origin = self.worktree.read(files), self.base.origin
-        if files or name == "start" or {state.head, state.branch} != {origin}:
+        if files or {state.head, state.branch} != {origin}:
             self.worktree.pin(state, origin, self.pin(name))
         disk.save(self.records / f"{name}.git", state)
-
-    def _warnings(self) -> list[str]:
-        if not (self.source / ".git").exists() or not Git(self.source)("status", "--porcelain", "-z"):
-            return []
-        return [f"{self.source} has uncommitted changes, which the sandbox does not have"]

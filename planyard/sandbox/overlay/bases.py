@@ -1,50 +1,91 @@
 """Frozen copies of a folder, which plans share as their lower layer. The live source never is one."""
 
-import hashlib
 import os
 import secrets
-import time
-from functools import partial
+import stat
 from pathlib import Path
 
-from planyard.sandbox import disk, shelves
+from planyard.home import Home
+from planyard.sandbox import disk, shelves, trash
 from planyard.sandbox.files import drift
-from planyard.sandbox.files.copying import copy
-from planyard.sandbox.files.scan import Skip, walk
+from planyard.sandbox.files.copying import copy_names, match
+from planyard.sandbox.files.listing import Listing
+from planyard.sandbox.files.scan import Manifest, Names, Skip, stamp_of
+from planyard.sandbox.files.tree import Node, is_folder, is_special, join, parent
 
 
-def borrow(source: bytes, skip: Skip | None, shelf: Path, token: Path) -> Path:
-    """A copy of the source as it is now, made unless there is one. It stays for as long as the file `token` does.
+def borrow(source: bytes, skip: Skip | None, shelf: Path, token: Path, home: Home) -> Path:
+    """A copy of the source as it is now. It stays as it is for as long as the file `token` does.
 
-    That file holds the stamps that the source had.
+    That file lists the source with the stamps that it had. A copy that no plan uses is brought up to date.
     """
     with shelves.using(shelf):
-        name = _signature(source, skip) or _signature(source, skip) or secrets.token_hex(16)
-        if not (shelf / name).with_suffix(shelves.TOKEN).exists():
-            shelves.clear(shelves.unused_trees(shelf))
-            draft = (shelf / "draft").with_suffix(shelves.TREE)
-            stamps = drift.Stamps()
+        base, is_free = _choose(shelf, home)
+        listed = Listing.load(base.with_suffix(shelves.TOKEN)) if base else Listing()
+        names, gone = _drift(source, skip, listed)
+        if base is None or gone or not _are_as_listed(names, listed):
+            draft = (shelf / secrets.token_hex(16)).with_suffix(shelves.TREE)
+            if base and is_free:
+                shelves.clear([base.with_suffix(shelves.TOKEN)])
+                base.rename(draft)
+            elif base:
+                names, gone = _drift(source, skip, listed := Listing())
             try:
-                copy(source, os.fsencode(draft), skip, note=partial(drift.note, stamps))
-                # Written to while it was copied, so no later plan may take it for what the source was.
-                name = name if name == _signature(source, skip) else secrets.token_hex(16)
-                disk.flush_file_system(shelf)
-                draft.rename((shelf / name).with_suffix(shelves.TREE))
-            finally:
-                disk.remove(draft)
-            disk.save((shelf / name).with_suffix(shelves.TOKEN), stamps)
-        os.link((shelf / name).with_suffix(shelves.TOKEN), token)
-        return (shelf / name).with_suffix(shelves.TREE)
+                seen = _update(source, os.fsencode(draft), listed, names, gone)
+                listed.updated(seen, gone).save(draft.with_suffix(shelves.TOKEN))
+            except BaseException:
+                shelves.clear([draft.with_suffix(shelves.TOKEN), draft])
+                raise
+            base = draft
+        os.link(base.with_suffix(shelves.TOKEN), token)
+        return base
 
 
-def _signature(source: bytes, skip: Skip | None) -> str | None:
-    """Changes with anything in the folder. None, after a pause, if something changed so lately that it might not."""
-    began, newest, digest = time.time_ns(), 0, hashlib.sha256()
-    for path, found in walk(source, skip):
-        digest.update(b"%s\0%d %d %d %d\0" % (path, found.st_size, found.st_mtime_ns, found.st_ctime_ns, found.st_ino))
-        newest = max(newest, found.st_ctime_ns)
-    tick = drift.tick(newest)
-    if newest + tick < began:
-        return digest.hexdigest()[:32]
-    time.sleep(tick / drift.SECOND)
-    return None
+_Drift = dict[bytes, tuple[os.stat_result, bool]]
+
+
+def _choose(shelf: Path, home: Home) -> tuple[Path | None, bool]:
+    """One that is free, or else the newest. Other free ones are thrown away."""
+    unused = shelves.unused_trees(shelf)
+    tokens = sorted(shelf.glob(f"*{shelves.TOKEN}"), key=lambda token: (token in unused, token.stat().st_mtime_ns))
+    chosen = tokens[-1] if tokens else None
+    others = [path for path in unused if not chosen or path.stem != chosen.stem]
+    shelves.clear(path for path in others if path.suffix == shelves.TOKEN)
+    for tree in (path for path in others if path.suffix == shelves.TREE):
+        trash.put(home, tree)
+    return chosen and chosen.with_suffix(shelves.TREE), chosen in unused
+
+
+def _drift(source: bytes, skip: Skip | None, listed: Listing) -> tuple[_Drift, set[bytes]]:
+    """With each name, whether its stamp will move if it changes from now on."""
+    gone = set[bytes]()
+    names = drift.settling(listed.drift(source, skip, listed.moved(source), gone))
+    return {path: (found, is_settled) for path, found, is_settled in names if not is_special(found.st_mode)}, gone
+
+
+def _are_as_listed(names: _Drift, listed: Listing) -> bool:
+    return all(listed.has_stamp(path, stamp_of(found)) for path, (found, _) in names.items())
+
+
+def _update(source: bytes, tree: bytes, listed: Listing, names: _Drift, gone: set[bytes]) -> Manifest:
+    """Nothing else writes to the tree, so it holds what is listed. Returns the rest of its listing."""
+    stays = {path for path, (found, _) in names.items() if stat.S_ISDIR(found.st_mode) and is_folder(listed.get(path))}
+    around = {above for path in (*names, *gone) if (above := parent(path)) in listed and above not in gone}
+    folders = {path: os.lstat(join(tree, path)) for path in around - names.keys()}
+    folders |= {path: names[path][0] for path in stays}
+    for path in sorted(folders):
+        os.chmod(join(tree, path), 0o700)
+    for path in sorted(gone | {path for path in names.keys() - stays if path in listed}):
+        if parent(path) in folders:
+            disk.remove(join(tree, path))
+    wanted: Names = ((path, found) for path, (found, _) in names.items())
+    copy_names(source, tree, wanted)
+    for path in sorted(folders, reverse=True):
+        match(join(tree, path), folders[path])
+    if listed.get(b"") is None:
+        disk.flush_file_system(tree)
+    else:
+        written = [path for path, (found, _) in names.items() if not stat.S_ISLNK(found.st_mode)]
+        disk.flush([where for path in {*written, *folders} if os.path.lexists(where := join(tree, path))])
+    stamps = {path: stamp_of(found) for path, (found, is_settled) in names.items() if is_settled}
+    return Manifest({path: Node(found.st_mode) for path, (found, _) in names.items()}, stamps)

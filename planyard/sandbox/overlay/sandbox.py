@@ -8,6 +8,7 @@ from pathlib import Path
 from planyard.sandbox import disk
 from planyard.sandbox.directory import DirectorySandbox
 from planyard.sandbox.files import drift
+from planyard.sandbox.files.listing import Listing
 from planyard.sandbox.files.moves import Rewrite
 from planyard.sandbox.files.snapshots import Snapshots
 from planyard.sandbox.files.tree import is_folder
@@ -29,7 +30,7 @@ class OverlaySandbox(DirectorySandbox):
     def create(self) -> list[str]:
         source = os.fsencode(self.resource.source)
         os.listdir(source)  # an error, not an empty sandbox, if it has gone
-        base = bases.borrow(source, self.patterns.leaves_out, self.shelf, self._token)
+        base = bases.borrow(source, self.patterns.leaves_out, self.shelf, self._token, self.site.home)
         for name in ("upper", "work"):
             (self._layers / name).mkdir(parents=True)
         (self._layers / "lower").symlink_to(base)
@@ -42,6 +43,13 @@ class OverlaySandbox(DirectorySandbox):
             fuse_base.check(os.fsencode(base))
         self.link_databases()
         return []
+
+    def start_as_created(self) -> bool:
+        self.mark_start()
+        if self._is_fuse or self.resource.databases:
+            return False
+        disk.flush([self._layers / "upper", self._layers, self.site.sandboxes])
+        return True
 
     def revive(self) -> None:
         mounts.ensure(self._layers, self.path)
@@ -71,7 +79,7 @@ class OverlaySandbox(DirectorySandbox):
         return any(is_folder(move.before.get(b"")) and is_folder(origin.get(move.path)) for move in rewrite.moves)
 
     def _stamps_as_copied(self) -> drift.Stamps:
-        return disk.load(self._token, drift.Stamps) if self._token.stat().st_size else {}
+        return Listing.load(self._token).stamps()
 
     @property
     def _token(self) -> Path:

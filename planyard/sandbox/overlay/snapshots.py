@@ -7,12 +7,14 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from planyard.errors import PlanyardError, readable
-from planyard.sandbox.files.scan import Manifest, Skip, scan, walk
-from planyard.sandbox.files.snapshots import Snapshots, Start
+from planyard.sandbox import disk
+from planyard.sandbox.files.listing import Listing
+from planyard.sandbox.files.scan import Manifest, Names, Skip, scan, walk
+from planyard.sandbox.files.snapshots import Snapshots
 from planyard.sandbox.files.store import Store
-from planyard.sandbox.files.tree import TEMPORARY, Delta, join, patched
+from planyard.sandbox.files.tree import TEMPORARY, Delta, join
 
-_Names = dict[bytes, os.stat_result]
+_Found = dict[bytes, os.stat_result]
 
 
 class OverlaySnapshots(Snapshots):
@@ -23,8 +25,10 @@ class OverlaySnapshots(Snapshots):
         self._upper, self._base = os.fsencode(layers / "upper"), os.fsencode(os.path.realpath(layers / "lower"))
 
     def mark_start(self, shelf: Path | None) -> None:
-        self._keep_start(Start(Manifest(), {}))
-        self._keep_start(self._start_after_setup(self._changes(shelf)))
+        self.start = Listing()
+        by_setup = self._changes(shelf)
+        written = Manifest({path: node for path, node in by_setup.items() if node})
+        self._keep_start(self.start.updated(written, by_setup), {path: self.start.get(path) for path in by_setup})
 
     def cover(self, wanted: Callable[[bytes], bool]) -> None:
         self._extend_start({path: found for path, found in walk(self._base, self.skip) if wanted(path)})
@@ -33,13 +37,13 @@ class OverlaySnapshots(Snapshots):
         return self._changes(shelf=None)
 
     def _changes(self, shelf: Path | None) -> Delta:
-        now, recent = self._clock(), self._recent()
+        now, recent = disk.clock(self.store.folder), self._recent()
         with self._mounted():
             touched, covered = self._survey()
             with self.store.adding(shelf) as keep:
                 seen = scan(self.root, iter(touched.items()), recent, keep, now=now)
         self._extend_start(covered)
-        self._keep_recent(recent, seen, seen.stamps)
+        self._keep_recent(recent, seen)
         paths = {*touched, *covered, *self.before_setup}
         return {path: node for path in paths if (node := seen.tree.get(path)) != self.start.get(path)}
 
@@ -52,17 +56,14 @@ class OverlaySnapshots(Snapshots):
         if not os.path.ismount(self.root) or os.lstat(self.root).st_dev != device:
             raise PlanyardError(f"{readable(self.root)} was unmounted while it was being read", hint="try again")
 
-    def _extend_start(self, covered: _Names) -> None:
-        known = self.start.keys() | self.before_setup.keys()
+    def _extend_start(self, covered: _Found) -> None:
+        known = {*self.before_setup, *filter(self.start.find, covered)}
         if unknown := [(path, found) for path, found in covered.items() if path not in known]:
             with self.store.adding(of_start=True) as keep:
-                base = scan(self._base, iter(unknown), Manifest(), keep, now=0).tree
-            self._keep_start(Start(Manifest(self.start | base), self.before_setup))
+                base = scan(self._base, iter(unknown), Manifest(), keep, now=0)
+            self._keep_start(self.start.updated(base), self.before_setup)
 
-    def _start_after_setup(self, by_setup: Delta) -> Start:
-        return Start(Manifest(patched(self.start, by_setup)), {path: self.start.get(path) for path in by_setup})
-
-    def _survey(self) -> tuple[_Names, _Names]:
+    def _survey(self) -> tuple[_Found, _Found]:
         """What the upper layer shows, and what it covers of the base.
 
         Listings are compared, so that neither implementation's whiteouts and opaque folders need be understood.
@@ -86,7 +87,7 @@ class OverlaySnapshots(Snapshots):
                         break
         return touched, covered
 
-    def _walk(self, root: bytes, path: bytes) -> Iterator[tuple[bytes, os.stat_result]]:
+    def _walk(self, root: bytes, path: bytes) -> Names:
         return walk(root, self.skip, below=path)
 
 

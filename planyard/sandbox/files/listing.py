@@ -1,0 +1,152 @@
+"""A large tree with its stamps, laid out so that loading it, and finding what has moved, builds no object a name."""
+
+import os
+import stat
+import struct
+from bisect import bisect_left
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import suppress
+from functools import cached_property
+from itertools import starmap
+from pathlib import Path
+
+from planyard.sandbox import disk
+from planyard.sandbox.files.scan import Manifest, Names, Skip, Stamp, stamp_of, walk
+from planyard.sandbox.files.tree import TEMPORARY, LazyTree, Node, Tree, is_folder, is_special, join
+
+_STAMP, _NODE = struct.Struct("<qqqQ"), struct.Struct("<I32s")
+# It matches nothing, so its name is looked at every time.
+_NO_STAMP = _STAMP.pack(-1, 0, 0, 0)
+# So many names are compared at once.
+_RUN = 128
+
+
+class Listing(LazyTree):
+    """Sorted paths, a stamp and a node of fixed width for each, and the targets of the symlinks."""
+
+    def __init__(
+        self,
+        paths: list[bytes] | None = None,
+        stamps: bytes = b"",
+        nodes: bytes = b"",
+        targets: dict[bytes, bytes] | None = None,
+    ) -> None:
+        self._paths, self._stamps, self._nodes, self._targets = paths or [], stamps, nodes, targets or {}
+
+    @classmethod
+    def load(cls, file: Path) -> "Listing":
+        return cls(*disk.load(file, tuple[list[bytes], bytes, bytes, dict[bytes, bytes]]))
+
+    def save(self, file: Path) -> None:
+        disk.save(file, (self._paths, self._stamps, self._nodes, self._targets))
+
+    def find(self, path: bytes) -> Node | None:
+        place = self._place(path)
+        return None if place is None else self._node(path, *_NODE.unpack_from(self._nodes, place * _NODE.size))
+
+    @cached_property
+    def whole(self) -> Tree:
+        nodes = zip(self._paths, _NODE.iter_unpack(self._nodes), strict=True)
+        return {path: self._node(path, mode, digest) for path, (mode, digest) in nodes}
+
+    def stamps(self) -> dict[bytes, Stamp]:
+        return dict(zip(self._paths, _STAMP.iter_unpack(self._stamps), strict=True))
+
+    def has_stamp(self, path: bytes, stamp: Stamp) -> bool:
+        place = self._place(path)
+        return place is not None and _STAMP.unpack_from(self._stamps, place * _STAMP.size) == stamp
+
+    def folders(self) -> list[bytes]:
+        modes = zip(self._paths, _NODE.iter_unpack(self._nodes), strict=True)
+        return [path for path, (mode, _) in modes if stat.S_ISDIR(mode)]
+
+    def below(self, folder: bytes) -> list[bytes]:
+        return self._paths[bisect_left(self._paths, folder + b"/") : bisect_left(self._paths, folder + b"0")]
+
+    def updated(self, seen: Manifest, gone: Collection[bytes] = ()) -> "Listing":
+        paths, stamps, nodes, taken = list[bytes](), list[bytes](), list[bytes](), 0
+        targets = dict(self._targets)
+
+        def keep_up_to(end: int) -> None:
+            if end > taken:
+                paths.extend(self._paths[taken:end])
+                stamps.append(self._stamps[taken * _STAMP.size : end * _STAMP.size])
+                nodes.append(self._nodes[taken * _NODE.size : end * _NODE.size])
+
+        for path in sorted({*seen.tree, *gone}):
+            keep_up_to(place := bisect_left(self._paths, path, taken))
+            taken = place + (self._paths[place : place + 1] == [path])
+            targets.pop(path, None)
+            if node := seen.tree.get(path):
+                paths.append(path)
+                stamps.append(_packed(seen.stamps.get(path)))
+                nodes.append(_NODE.pack(node.mode, node.data))
+                if stat.S_ISLNK(node.mode):
+                    targets[path] = node.data
+        keep_up_to(len(self._paths))
+        return Listing(paths, b"".join(stamps), b"".join(nodes), targets)
+
+    def moved(self, root: bytes) -> Iterator[bytes]:
+        """In order, the names whose stamps are not as listed. One that is added or removed moves its folder's."""
+        yield from self._paths[:1]  # the root, which cannot be looked at from inside
+        folder, lstat = os.open(root, os.O_RDONLY | os.O_DIRECTORY), os.lstat
+        try:
+            for start in range(1, len(self._paths), _RUN):
+                run = self._paths[start : start + _RUN]
+                try:
+                    found = list(starmap(_STAMP.pack, map(stamp_of, [lstat(path, dir_fd=folder) for path in run])))
+                except (OSError, struct.error):
+                    found = [_stamp_now(path, folder) for path in run]
+                if not self._stamps.startswith(b"".join(found), start * _STAMP.size):
+                    for place, stamp in enumerate(found, start):
+                        if not self._stamps.startswith(stamp, place * _STAMP.size):
+                            yield self._paths[place]
+        finally:
+            os.close(folder)
+
+    def drift(self, root: bytes, skip: Skip | None, moved: Iterable[bytes], gone: set[bytes]) -> Names:
+        """What is now at the names that have moved, and all that is new in them. Adds the others to `gone`."""
+        if not self._paths:
+            yield from walk(root, skip)
+        for path in moved:
+            if path in gone:
+                continue
+            now = next(walk(root, skip, below=path), None)
+            if now is None or is_special(now[1].st_mode):
+                gone.add(path)
+            else:
+                yield now
+            if now and stat.S_ISDIR(now[1].st_mode):
+                for new in self._new_in(root, path):
+                    yield from walk(root, skip, below=new)
+            elif is_folder(self.find(path)):
+                # Not by their own stamps, which a symlink in the folder's place would lead to.
+                gone.update(self.below(path))
+
+    def _new_in(self, root: bytes, folder: bytes) -> list[bytes]:
+        with suppress(FileNotFoundError, NotADirectoryError):  # removed while it was being read
+            inside = (join(folder, name) for name in os.listdir(join(root, folder)) if not name.startswith(TEMPORARY))
+            return [path for path in inside if self._place(path) is None]
+        return []
+
+    def _place(self, path: bytes) -> int | None:
+        place = bisect_left(self._paths, path)
+        return place if place < len(self._paths) and self._paths[place] == path else None
+
+    def _node(self, path: bytes, mode: int, digest: bytes) -> Node:
+        return Node(mode, digest if stat.S_ISREG(mode) else self._targets.get(path, b""))
+
+
+def _packed(stamp: Stamp | None) -> bytes:
+    try:
+        return _STAMP.pack(*stamp) if stamp else _NO_STAMP
+    except struct.error:  # a time that was set to centuries from now
+        return _NO_STAMP
+
+
+def _stamp_now(path: bytes, folder: int) -> bytes:
+    """For an error, one that no listing has; the closer look that follows meets the error again."""
+    try:
+        return _STAMP.pack(*stamp_of(os.lstat(path, dir_fd=folder)))
+    except (OSError, struct.error):
+        return _STAMP.pack(-2, 0, 0, 0)

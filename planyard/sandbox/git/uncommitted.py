@@ -1,0 +1,45 @@
+"""Whether a source has uncommitted changes, at a third of the cost of `git status`."""
+
+import os
+from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from planyard.sandbox.files import drift
+from planyard.sandbox.files.listing import Listing
+from planyard.sandbox.files.tree import join
+from planyard.sandbox.git.runner import Git
+
+# More would be slower to match than to find.
+_MOST_NAMES = 100
+
+
+@contextmanager
+def in_tracked_files(source: Path) -> Iterator[Future[bytes]]:
+    """Git looks while the block runs."""
+    with ThreadPoolExecutor(1) as thread:
+        yield thread.submit(lambda: _status(source, "--untracked-files=no") if (source / ".git").exists() else b"")
+
+
+def has_untracked_files(source: Path, tracked: Listing, note: Path) -> bool:
+    """The time of `note` is when there were none, so only folders that have changed since need be listed."""
+    if not (source / ".git").exists():
+        return False
+    since, began = note.stat().st_mtime_ns if note.exists() else 0, drift.settled_by_now()
+    root, others = os.fsencode(source), list[bytes]()
+    for folder in tracked.folders() if since else ():
+        with suppress(OSError):  # git says what that means
+            if os.lstat(where := root + b"/" + folder).st_ctime_ns >= since:
+                others += [path for name in os.listdir(where) if (path := join(folder, name)) not in tracked]
+    if not since or len(others) > _MOST_NAMES:
+        others = [b"."]
+    if others and _status(source, "--", *map(os.fsdecode, others)):
+        return True
+    note.touch()
+    os.utime(note, ns=(began, began))
+    return False
+
+
+def _status(source: Path, *words: str) -> bytes:
+    return Git(source)("--literal-pathspecs", "status", "--porcelain", "-z", "--no-renames", *words)

@@ -1,0 +1,67 @@
+"""Emptying the trash, behind the requests that filled it. What can be used again goes to the pool."""
+
+import math
+from contextlib import suppress
+from datetime import timedelta
+from pathlib import Path
+
+import structlog
+
+from planyard import config
+from planyard.errors import BadConfig, PlanyardError
+from planyard.home import Home
+from planyard.plans.broker import AWAY
+from planyard.plans.yard import Yard
+from planyard.sandbox import locks, trash
+from planyard.sandbox.git import pool
+from planyard.sandbox.parallel import explain
+
+LOCK = "trash"
+
+log = structlog.get_logger(__name__)
+
+
+def ask_if_due(yard: Yard) -> None:
+    if trash.waiting(yard.home):
+        with suppress(*AWAY):  # the host's chores ask again
+            yard.broker.tidy(yard.host)
+
+
+def ask_if_forgotten(yard: Yard) -> None:
+    """With no worker taking them, more tasks would only pile up."""
+    if trash.waiting(yard.home) and not yard.broker.backlog(yard.host):
+        yard.broker.tidy(yard.host)
+
+
+def tidy(yard: Yard) -> None:
+    """One worker, and one folder at a time, so that requests come between."""
+    with suppress(locks.Busy):
+        with locks.hold(yard.home.locks / LOCK):
+            for entry in trash.waiting(yard.home)[:1]:
+                if error := _purge(yard.home, entry):
+                    log.warning("a part of the trash is left for `gc`", error=str(error))
+                    return
+        ask_if_due(yard)
+
+
+def collect(home: Home, age: timedelta, *, dry_run: bool) -> tuple[list[str], list[PlanyardError]]:
+    """All of the trash now, and the checkouts that have waited for `age`. Returns their repositories, and errors."""
+    if dry_run:
+        return pool.clear_unused(home, age, dry_run=True), []
+    with locks.hold(home.locks / LOCK, patience=math.inf):
+        for entry in trash.waiting(home):
+            _purge(home, entry)  # which may add to the pool; what fails is met again below
+        cleared = pool.clear_unused(home, age, dry_run=False)
+        return cleared, [error for entry in trash.waiting(home, failed_too=True) if (error := _purge(home, entry))]
+
+
+def _purge(home: Home, entry: Path) -> PlanyardError | None:
+    size = config.SandboxSettings().pool
+    with suppress(BadConfig):  # which every request reports
+        size = config.load(home).sandbox.pool
+    try:
+        pool.restock(home, entry, size)
+        trash.purge(entry)
+    except OSError as error:
+        return explain(error)
+    return None
