@@ -1,4 +1,4 @@
-"""Running one step on several sandboxes at once, and naming the one that fails."""
+"""Running steps at once, and naming the sandbox whose step fails."""
 
 import contextvars
 import errno
@@ -20,6 +20,7 @@ from planyard.sandbox import conflicts
 from planyard.sandbox.strategy import Sandbox
 
 T = TypeVar("T")
+U = TypeVar("U")
 log = structlog.get_logger(__name__)
 
 # git and SQLite give no error number.
@@ -64,6 +65,14 @@ def each(sandboxes: Sequence[Sandbox], step: Callable[[Sandbox], T]) -> dict[str
     if errors:
         raise conflicts.combine(clashes) if clashes else errors[0]
     return results
+
+
+def both(one: Callable[[], T], other: Callable[[], U]) -> tuple[T, U]:
+    """Two steps that do not depend on each other. Waits for both, and raises the first one's error first."""
+    with ThreadPoolExecutor(max_workers=2) as pool:
+        first = pool.submit(contextvars.copy_context().run, one)
+        second = pool.submit(contextvars.copy_context().run, other)
+    return first.result(), second.result()
 
 
 def explain(error: BaseException, resource: str | None = None) -> PlanyardError:

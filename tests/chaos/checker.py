@@ -67,6 +67,8 @@ def _in_git(repo, applied, landed):
 
 def leftovers(home):
     yield from (
-        f"{path} is left" for folder in (home.plans, home.bases, home.landed, home.locks) for path in folder.iterdir()
+        f"{path} is left"
+        for folder in (home.plans, home.bases, home.landed, home.locks, home.pool, home.trash)
+        for path in folder.iterdir()
     )
     yield from (f"mounted: {line}" for line in Path("/proc/mounts").read_text().splitlines() if str(home.path) in line)

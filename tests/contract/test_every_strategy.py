@@ -1,5 +1,7 @@
 """What holds for any resource, whether or not it is made of files."""
 
+from datetime import timedelta
+
 import pytest
 
 from planyard.errors import BusinessRuleViolation, Conflict, PlanyardError
@@ -193,8 +195,9 @@ def test_clean_up_leaves_nothing(subject, tmp_path):
     subject.edit_sandbox(plan.open(), EDITS)
     plan.rollback(plan.checkpoint())
     assert plan.manager.are_whole()
-    plan.manager.cleanup_all()
+    plan.clean_up(keeping=timedelta(0))
     shelves.clear_unused(plan.site.home.bases, dry_run=False)
     assert (subject.exact_source(), subject.traces()) == before
-    assert [*plan.site.home.plans.iterdir(), *plan.site.home.bases.iterdir()] == []
+    home = plan.site.home
+    assert [path for folder in (home.plans, home.bases, home.pool, home.trash) for path in folder.iterdir()] == []
     assert not plan.manager.are_whole()

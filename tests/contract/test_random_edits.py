@@ -12,19 +12,11 @@ from hypothesis import strategies as st
 from planyard.errors import BusinessRuleViolation
 from tests.contract.subjects import FILE_SUBJECTS
 from tests.support.plans import Plan
-from tests.support.trees import File, Folder, Link, tree, write
+from tests.support.random_trees import edits
+from tests.support.trees import tree, write
 
 pytestmark = pytest.mark.parametrize("kind", FILE_SUBJECTS, ids=lambda kind: kind.strategy)
 quickly = settings(max_examples=int(os.environ.get("EXAMPLES", "15")), phases=[Phase.generate])
-
-paths = st.lists(st.sampled_from(["a", "a.b", os.fsdecode(b"\xff")]), min_size=1, max_size=3).map("/".join)
-nodes = st.one_of(
-    st.none(),
-    st.builds(File, st.sampled_from(["", "x", "y", "x\r\n"]), st.sampled_from([0o644, 0o755])),
-    st.builds(Link, st.sampled_from(["a", "..", "nowhere"])),
-    st.builds(Folder, st.sampled_from([0o755, 0o700])),
-)
-edits = st.dictionaries(paths, nodes, min_size=2, max_size=6)
 
 
 def roll_back(subject, plan, target):

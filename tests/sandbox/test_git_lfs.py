@@ -8,7 +8,7 @@ import pytest
 
 from planyard.errors import BadSource, Conflict
 from tests.support.lfs import find_lfs, set_up_lfs
-from tests.support.plans import conflicts
+from tests.support.plans import Plan, conflicts, resource
 from tests.support.repos import commit, git
 from tests.support.trees import texts, write
 
@@ -66,13 +66,15 @@ def test_the_owners_uncommitted_edit_of_a_large_file_is_a_conflict(large, opened
     assert (conflicts(raised), texts(large)["old.bin"]) == ({"old.bin": "uncommitted_in_source"}, "theirs")
 
 
-def test_without_git_lfs_the_refusal_says_so(repo, opened, tmp_path, monkeypatch):
+def test_without_git_lfs_the_refusal_says_so(repo, tmp_path, monkeypatch):
+    plan = Plan(tmp_path / "yard", resource(repo, "git_worktree"))
     commit(repo, {f"art/{name}": text for name, text in ATTRIBUTES.items()})
     (write(tmp_path / "programs", {}) / "git").symlink_to(shutil.which("git"))
     with monkeypatch.context() as patch:
         patch.setenv("PATH", str(tmp_path / "programs"))
         with pytest.raises(BadSource, match="uses Git LFS, and git-lfs is not on the yard's PATH"):
-            opened(repo)
+            plan.open()
+    plan.clean_up()
     assert git(repo, "branch") == "* main"
 
 

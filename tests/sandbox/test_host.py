@@ -24,12 +24,12 @@ def test_plans_share_their_starts_content_until_the_last_is_gone(plan):
     bases, start = plan.site.home.bases, texts(plan.path)
     (pack,) = bases.glob("*/*")
     other = Plan(plan.site.home.path, *plan.resources, plan="p-2").open()
-    plan.manager.cleanup_all()
+    plan.clean_up(keeping=timedelta(0))
     assert shelves.clear_unused(bases, dry_run=False) == {}
     write(other.path, {"a": None})
     other.rollback()
     assert texts(other.path) == start
-    other.manager.cleanup_all()
+    other.clean_up(keeping=timedelta(0))
     assert shelves.clear_unused(bases, dry_run=True) == {
         pack.parent.name: sum(file.stat().st_size for file in pack.parent.iterdir())
     }

@@ -3,6 +3,7 @@
 import filecmp
 import os
 import tracemalloc
+from datetime import timedelta
 from pathlib import Path
 
 import pytest
@@ -50,9 +51,10 @@ def bury_past_the_longest_path(root, monkeypatch):
 
 
 def remains(plan):
-    plan.manager.cleanup_all()
+    plan.clean_up(keeping=timedelta(0))
     shelves.clear_unused(plan.site.home.bases, dry_run=False)
-    return [*plan.site.home.plans.iterdir(), *plan.site.home.bases.iterdir()]
+    home = plan.site.home
+    return [path for folder in (home.plans, home.bases, home.pool, home.trash) for path in folder.iterdir()]
 
 
 @both_strategies

@@ -2,11 +2,15 @@
 
 import os
 import subprocess
+import tempfile
 from contextlib import suppress
 from itertools import count
+from pathlib import Path
 from unittest import mock
 
 import pytest
+from hypothesis import Phase, given, settings
+from hypothesis import strategies as st
 
 from planyard.errors import PlanyardError, Unsupported
 from planyard.sandbox import disk, locks, shelves
@@ -15,6 +19,7 @@ from planyard.sandbox.overlay.snapshots import OverlaySnapshots
 from tests.contract.subjects import Overlay
 from tests.support.mounts import kill_daemon, mounted_below, need_fuse, serving
 from tests.support.plans import Killed, Plan, die
+from tests.support.random_trees import edits
 from tests.support.trees import File, Folder, texts, tree, write
 
 START = {"a": "1", "b": "2", "src/c": "3"}
@@ -67,13 +72,44 @@ def test_a_changed_source_gets_a_new_base_and_unused_ones_go(subject, opened):
     shelves.clear_unused(first.site.home.bases, dry_run=False)
     assert (texts(first.path), texts(second.path), len(bases(first))) == (START, START | {"a": "9"}, 2)
 
-    first.manager.cleanup_all()
+    first.clean_up()
     write(subject.source, {"a": "8"})
     third = another(first, "p-3")
     assert sorted(base["a"] for base in bases(first)) == ["8", "9"]
-    second.manager.cleanup_all()
+    second.clean_up()
     shelves.clear_unused(first.site.home.bases, dry_run=False)
     assert bases(first) == [texts(third.path)] == [START | {"a": "8"}]
+
+
+@settings(max_examples=int(os.environ.get("EXAMPLES", "12")), phases=[Phase.generate])
+@given(start=edits, changes=st.lists(edits, min_size=2, max_size=3))
+def test_a_base_that_no_plan_uses_is_brought_up_to_date(tmp_path, start, changes):
+    subject = Overlay(folder := Path(tempfile.mkdtemp(dir=tmp_path)))
+    plan = Plan(folder / "yard", subject.make(start | {"kept": "1"})).open()
+    [kept] = [file.stat().st_ino for file in plan.site.home.bases.glob("*/*.tree/kept")]
+    for number, change in enumerate(changes):
+        plan.clean_up()
+        write(subject.source, change)
+        plan = another(plan, f"next-{number}")
+        [base] = plan.site.home.bases.glob("*/*.tree")
+        assert (tree(plan.path), (base / "kept").stat().st_ino) == (tree(subject.source), kept)
+    plan.clean_up()
+
+
+def test_a_read_only_folder_of_a_base_is_brought_up_to_date(subject, opened):
+    plan = opened({"src/c": "3", "src": Folder(0o555)})
+    plan.clean_up()
+    (subject.source / "src/c").write_text("edited")
+    assert tree(another(plan, "p-2").path) == {"src": Folder(0o555), "src/c": File(b"edited")}
+
+
+def test_a_base_that_leaves_out_a_database_is_not_shared_with_a_plan_that_wants_the_file(subject, opened):
+    plan = opened(START | {"src/app.db": "rows"})
+    [whole] = plan.resources
+    plan.clean_up()
+    (subject.source / "src/app.db").write_text("more rows")
+    Plan(plan.site.home.path, whole.model_copy(update={"databases": {"src/app.db": "db"}}), plan="p-2").open()
+    assert texts(another(plan, "p-3").path) == texts(subject.source)
 
 
 def test_a_checkpoint_reads_only_what_changed(tmp_path):

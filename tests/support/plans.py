@@ -2,6 +2,7 @@
 
 from contextlib import nullcontext, suppress
 from dataclasses import replace
+from datetime import timedelta
 from pathlib import Path
 
 from planyard.errors import SourceMoved
@@ -11,6 +12,7 @@ from planyard.sandbox import landed
 from planyard.sandbox.batch import Batch, Offer
 from planyard.sandbox.manager import SandboxManager
 from planyard.sandbox.strategy import Site
+from planyard.workers import tidying
 
 
 class Killed(BaseException):
@@ -116,7 +118,12 @@ class Plan:
         """The clean-up after an apply."""
         self.manager.settle_all()
         landed.keep(self.manager, self.applied)
+        self.clean_up()
+
+    def clean_up(self, keeping=timedelta(days=1)):
+        """With what follows it in the background. Checkouts stay in the pool for `keeping`."""
         self.manager.cleanup_all()
+        assert tidying.collect(self.site.home, keeping, dry_run=False)[1] == []
 
     def landed_diff(self):
         return landed.diff(self.manager, self.applied, patch=True)[self.resources[0].name]

@@ -49,6 +49,7 @@ class Stretch:
 
 STRETCHES = {
     "open": Stretch("open"),
+    "reopen": Stretch("reopen"),
     "checkpoint": Stretch("checkpoint"),
     "rollback": Stretch("rollback"),
     "prepare": Stretch("apply", until="open_journal"),

@@ -2,13 +2,15 @@
 
 import json
 from collections import Counter
+from datetime import timedelta
 
 from planyard.events.streams import EVENTS
 from planyard.plans.assignment import Assignment
-from planyard.workers import questions
+from planyard.workers import questions, tidying
+from tests.support.plans import Plan, resource
 from tests.support.repos import commit, git
-from tests.support.trees import write
-from tests.sweep.world import PLAN, query
+from tests.support.trees import tree, write
+from tests.sweep.world import PLAN, STRATEGIES, query
 
 OPEN, CHECKPOINT, ROLLBACK = "PLAN_OPEN_REQUESTED", "CHECKPOINT_REQUESTED", "CHECKPOINT_ROLLBACK_REQUESTED"
 APPLY, CANCEL = "PLAN_APPLY_REQUESTED", "PLAN_CANCELLED"
@@ -51,6 +53,20 @@ class Scenario:
     def go_on(self):
         """Use what the operation left."""
 
+    def check_the_pool(self):
+        """The trash can be emptied, and the next plan gets what a new checkout would hold."""
+        world, code = self.world, self.world.paths["code"]
+        assert tidying.collect(world.home, timedelta(days=1), dry_run=False) == ([], [])
+        assert not (left := list(world.home.trash.iterdir())), left
+        if any(world.home.pool.iterdir()):
+            plan = Plan(world.home.path, resource(code, "git_worktree"), plan="next").open()
+            assert git(plan.path, "status", "--porcelain", "--ignored") + git(plan.path, "clean", "-ndx") == ""
+            assert plan.manager.sandboxes[0].files.present() == {}
+            write(plan.path, dict.fromkeys(set(tree(plan.path)) & {"edited", "kept", "first", "gone"}))
+            plan.rollback()
+            assert git(plan.path, "status", "--porcelain") == ""
+            plan.manager.cleanup_all()
+
     def check(self):
         world = self.world
         self.check_outcome(self.outcome())
@@ -61,6 +77,7 @@ class Scenario:
         if world.plan().cleanup == "retained":
             world.do("PLAN_CLEANUP_REQUESTED")
         assert not (left := world.strays() + world.remains()), left
+        self.check_the_pool()
         git(world.paths["code"], "fsck", "--connectivity-only", "--no-dangling")
 
         bodies = world.events()
@@ -86,6 +103,24 @@ class Open(Scenario):
         super().check_outcome(outcome)
         assert self.world.plan().state == {"PLAN_OPENED": "open", "PLAN_OPEN_FAILED": "failed"}[outcome]
         assert self.world.sandboxes() == self.work if outcome == "PLAN_OPENED" else not self.world.remains()
+
+
+class Reopen(Open):
+    """From the pool, with a checkout and a base that must catch up. They alone flush no whole file system."""
+
+    def arrange(self):
+        with self.world.about(OTHER):
+            Scenario.arrange(self)
+            self.world.do(CANCEL)
+        for name in ("code", "layer"):
+            write(self.world.paths[name], {"edited": "theirs", "gone": None, "theirs/file": "newer"})
+        git(self.world.paths["code"], "add", "edited", "gone", "theirs")
+        git(self.world.paths["code"], "commit", "-qm", "The branch has moved")
+        self.data = self.world.opening(*(name for name in ("code", "layer") if STRATEGIES[name] != "copy_on_write"))
+
+    def learn(self):
+        super().learn()
+        assert not any(self.world.home.pool.iterdir()), "the pool was not used"
 
 
 class Checkpoint(Scenario):
@@ -285,5 +320,5 @@ class UndoBatch(Batch):
             assert self.world.plan().state == "applied"
 
 
-_KINDS = (Open, Checkpoint, Rollback, Apply, Undo, Cancel, Refresh, Revert, Batch, UndoBatch)
+_KINDS = (Open, Reopen, Checkpoint, Rollback, Apply, Undo, Cancel, Refresh, Revert, Batch, UndoBatch)
 SCENARIOS = {kind.__name__.lower(): kind for kind in _KINDS}

@@ -16,9 +16,9 @@ from planyard.home import Home
 from planyard.plans import log, records, tables
 from planyard.plans.submit import Submission, submit
 from planyard.plans.yard import Yard
-from planyard.sandbox import disk
+from planyard.sandbox import disk, trash
 from planyard.sandbox.overlay import mounts
-from planyard.workers import locks, runner
+from planyard.workers import locks, runner, tidying
 from tests.support import postgres
 from tests.support.repos import git, make_repo
 from tests.support.trees import tree, write
@@ -121,6 +121,9 @@ class World:
                     pending = select(tables.requests.c.subject).where(tables.requests.c.outcome.is_(None))
                     if not (plans := sorted(set(connection.scalars(pending)))):
                         log.mirror(self.yard.database, self.yard.streams)
+                        if trash.waiting(self.home):
+                            tidying.tidy(self.yard)
+                            continue
                         return True
                 for plan in plans:
                     self._hurry(plan)
@@ -158,8 +161,10 @@ class World:
         return self.home.plans / self.subject / "sandboxes" / name
 
     def sandbox_urls(self):
-        variables = self.plan().variables
-        return {name: variables[f"PLANYARD_RESOURCE_{name.upper()}"] for name in DATABASES}
+        plan = self.plan()
+        return {
+            name: plan.variables[f"PLANYARD_RESOURCE_{name.upper()}"] for name in DATABASES if name in plan.sandboxes
+        }
 
     def sources(self):
         code = self.paths["code"]
@@ -169,7 +174,7 @@ class World:
 
     def sandboxes(self):
         status = git(self.sandbox("code"), "--no-optional-locks", "status", "--porcelain=v2", "--branch")
-        states = {name: tree(self.sandbox(name)) for name in self.paths}
+        states = {name: tree(self.sandbox(name)) for name in self.paths if name in self.plan().sandboxes}
         return states | {name: database_state(url) for name, url in self.sandbox_urls().items()} | {"git": status}
 
     def strays(self):

@@ -22,22 +22,22 @@ class Patterns:
         self._include = GitIgnoreSpec.from_lines(f"/{pattern}" for pattern in self._globs)
         self._exclude = GitIgnoreSpec.from_lines(exclude)
         self._has_patterns = bool(exclude)
-        self._databases = {
+        self.databases = {
             os.fsencode(path + suffix) for path in databases for suffix in ("", "-wal", "-shm", "-journal")
         }
         # For walks: what is not saved, and what is not even copied.
-        self.skip: Skip | None = self.excluded if exclude or self._databases else None
-        self.leaves_out: Skip | None = (lambda path, _: path in self._databases) if self._databases else None
+        self.skip: Skip | None = self.excluded if exclude or self.databases else None
+        self.leaves_out: Skip | None = (lambda path, _: path in self.databases) if self.databases else None
 
     def excluded(self, path: bytes, is_folder: bool = False) -> bool:  # noqa: FBT001, FBT002
-        if path in self._databases:
+        if path in self.databases:
             return True
         return self._has_patterns and self._exclude.match_file(os.fsdecode(path) + ("/" if is_folder else ""))
 
     def withholds(self, path: bytes) -> bool:
         """Whether a walk would miss this file: as in git, `!` brings nothing back from an excluded folder."""
         if not self._has_patterns:
-            return path in self._databases
+            return path in self.databases
         return self.excluded(path) or any(self.excluded(above, is_folder=True) for above in ancestors(path))
 
     def included(self, path: bytes) -> bool:
@@ -49,7 +49,7 @@ class Patterns:
             path
             for pattern in self._globs
             for path in _matches(source, os.fsencode(pattern))
-            if path not in self._databases
+            if path not in self.databases
             and not any(os.path.islink(os.path.join(source, above)) for above in ancestors(path))
         ]
 

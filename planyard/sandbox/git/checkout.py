@@ -8,7 +8,7 @@ import msgspec
 
 from planyard.errors import PlanyardError, SourceMoved, WrongState
 from planyard.sandbox import disk
-from planyard.sandbox.files.tree import TEMPORARY, folders_above
+from planyard.sandbox.files.tree import TEMPORARY, folders_above, join
 from planyard.sandbox.git.index import Changed, Index, copy_index, set_entries
 from planyard.sandbox.git.repository import Repository
 from planyard.sandbox.git.runner import Git, joined
@@ -61,17 +61,16 @@ class Checkout(msgspec.Struct, frozen=True):
         set_entries(git, {path: new for path, (_, new) in changed.items()}, id_length)
         if sparse := [path for path, (_, new) in changed.items() if new and path in index.sparse]:
             git("update-index", "--skip-worktree", "-z", "--stdin", stdin=joined(sparse))
-        written = [path for path, (_, new) in changed.items() if new and path not in index.sparse]
-        if len(written) > _MOST_NAMED:
-            git.attempt("update-index", "-q", "--unmerged", "--ignore-missing", "--ignore-submodules", "--refresh")
-        elif written:
-            # It only saves the owner's git from reading these files again.
-            refresh = ("--literal-pathspecs", "add", "--refresh", "--", *map(os.fsdecode, written))
-            git.attempt(*refresh, allowed=(0, 1, 128))
 
-    def publish_index(self, owner: str) -> None:
+    def publish_index(self, changed: Changed, owner: str) -> None:
+        """Its cached stat is brought up to date first, for the commands that would take the files for edited."""
         draft = self._scratch(owner, "index")
         if draft.exists():
+            git, root = self.git.using(GIT_INDEX_FILE=draft), os.fsencode(self.root)
+            if len(changed) > _MOST_NAMED:
+                git.attempt("update-index", "-q", "--unmerged", "--ignore-missing", "--ignore-submodules", "--refresh")
+            elif written := [os.fsdecode(path) for path in changed if _is_file_or_link(join(root, path))]:
+                git.attempt("--literal-pathspecs", "add", "--refresh", "--", *written, allowed=(0, 1, 128))
             disk.flush([draft])
             draft.replace(Path(self.git_dir, "index"))
             disk.flush([self.git_dir])
@@ -85,6 +84,10 @@ class Checkout(msgspec.Struct, frozen=True):
                 return lock.read(len(owner) + 1) == owner.encode()
         except FileNotFoundError:
             return False
+
+
+def _is_file_or_link(path: bytes) -> bool:
+    return os.path.isfile(path) or os.path.islink(path)
 
 
 def checkouts_of(repository: Repository, ref: str, source: Path, but: Path) -> list[Checkout]:
@@ -101,7 +104,8 @@ def checkouts_of(repository: Repository, ref: str, source: Path, but: Path) -> l
             if not (root / ".git").exists() and root == repository.common:
                 root = source  # git does not know the working tree of a git directory that lies elsewhere
             if root != but and (root / ".git").exists():
-                git_dir_name = Git(root).text("rev-parse", "--absolute-git-dir")
+                is_main = root / ".git" == repository.common
+                git_dir_name = str(repository.common) if is_main else Git(root).text("rev-parse", "--absolute-git-dir")
                 found.append(Checkout(os.path.realpath(root), git_dir_name))
     return found
 

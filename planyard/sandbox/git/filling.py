@@ -3,8 +3,7 @@
 import shutil
 from typing import TYPE_CHECKING
 
-from planyard.sandbox import locks
-from planyard.sandbox.git import lfs, linking, pool, submodules, uncommitted
+from planyard.sandbox.git import lfs, linking, pool, submodules
 from planyard.sandbox.git.runner import Git
 from planyard.sandbox.git.spare import Kind, Label, Spare
 
@@ -14,14 +13,10 @@ if TYPE_CHECKING:
 
 def fill(sandbox: "GitSandbox") -> list[str]:
     """Durably, and with its origin marked. Returns warnings."""
-    source, spare = sandbox.source, Spare(sandbox.records / pool.SPARE)
-    with uncommitted.in_tracked_files(source) as changed:
-        warnings = _check_out(sandbox, spare)
-        sandbox.store.share(spare.content)
-        sandbox.files.mark_origin(None, moved=[b""])  # for the file .git, which a spare lacks
-        note = locks.named(spare.folder, str(source))
-        if uncommitted.has_untracked_files(source, sandbox.files.copied, note) or changed.result():
-            warnings.insert(0, f"{source} has uncommitted changes, which the sandbox does not have")
+    spare = Spare(sandbox.records / pool.SPARE)
+    warnings = _check_out(sandbox, spare)
+    sandbox.store.share(spare.content)
+    sandbox.files.mark_origin(None, moved=[b""])  # for the file .git, which a spare lacks
     return warnings
 
 

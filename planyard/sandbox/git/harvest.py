@@ -13,7 +13,7 @@ from planyard.sandbox.files.tree import Delta, is_folder
 from planyard.sandbox.git import merging, trees
 from planyard.sandbox.git.index import changes, copy_index, quarantine
 from planyard.sandbox.git.runner import Git
-from planyard.sandbox.git.staging import Staged, stage
+from planyard.sandbox.git.staging import Indexed, Staged, stage
 from planyard.sandbox.git.state import Worktree
 
 # While one of these is under way, the files are not what the agent means to end with.
@@ -55,7 +55,8 @@ class Harvest:
 
     def mark_start(self) -> None:
         """Keep the tree that `include` and `setup` left."""
-        disk.write(self.records / _START_TREE, self._stage(self.git(self.records / "start"), {}).tree.encode())
+        indexed = Indexed.read(self.git(self.records / "start"), self.base.origin)
+        disk.write(self.records / _START_TREE, self._stage(indexed, {}).tree.encode())
 
     def forget_start(self) -> None:
         (self.records / _START_TREE).unlink(missing_ok=True)
@@ -88,11 +89,12 @@ class Harvest:
 
     def work(self, git: Git, present: Delta) -> tuple[str, list[bytes]]:
         """The origin's tree with the plan's changes, but not setup's; and the changes that it lacks."""
-        return self.trees(git, present)[1:]
+        return self.trees(Indexed.read(git, self.base.origin), present)[1:]
 
-    def trees(self, git: Git, present: Delta) -> tuple[str, str, list[bytes]]:
+    def trees(self, indexed: Indexed, present: Delta) -> tuple[str, str, list[bytes]]:
         """As `work`, after the tree that has setup's changes too."""
-        staged, by_plan, start = self._stage(git, present), self.footing.work(present), self.base.start
+        git, start = indexed.git, self.base.start
+        staged, by_plan = self._stage(indexed, present), self.footing.work(present)
         left_out = [path + b"/" * is_folder(node) for path, node in by_plan.items() if node and path in staged.left_out]
         by_setup = changes(git, "diff-tree", self.base.origin, start) if start else {}
         if not start or not by_setup:
@@ -108,6 +110,6 @@ class Harvest:
     def _start_objects(self) -> Path:
         return self.records / "start" / "objects"
 
-    def _stage(self, git: Git, present: Delta) -> Staged:
+    def _stage(self, indexed: Indexed, present: Delta) -> Staged:
         files, by_plan = self.footing.tree(present), self.footing.work(present)
-        return stage(git, self.base.origin, files, self.footing.since_origin(present), self.patterns, by_plan)
+        return stage(indexed, files, self.footing.since_origin(present), self.patterns, by_plan)

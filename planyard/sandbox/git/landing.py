@@ -20,6 +20,7 @@ from planyard.sandbox.git.index import Changed, changes, quarantine
 from planyard.sandbox.git.planning import CheckoutPlanner
 from planyard.sandbox.git.repository import Repository, is_ancestor
 from planyard.sandbox.git.runner import DURABLY, Git, GitFailed
+from planyard.sandbox.parallel import both
 
 # A folder that is still there keeps its own mode.
 _FOLDER = Node(stat.S_IFDIR | 0o755)
@@ -61,21 +62,26 @@ class Landing:
         """`git` has the new objects in its quarantine."""
         intent = _Intent(before, after, {}, [], [], plans)
         if before != after:
-            intent.changed = changes(git, "diff-tree", before, after)
-            for number, checkout in enumerate(self._target.checkouts()):
-                scratch = self._folder / f"checkout-{number}"
-                scratch.mkdir()
-                seeing = checkout.git.using(GIT_OBJECT_DIRECTORY=git.variables["GIT_OBJECT_DIRECTORY"])
-                planner = CheckoutPlanner(seeing, scratch, self._target.store, self._target.resource)
-                intent.checkouts.append((checkout, planner.rewrite(intent.changed, earlier or {})))
-                disk.remove(scratch)
-            listed = git("rev-list", "--objects", "--no-object-names", after, f"^{before}")
-            intent.objects = listed.decode().split()
-            if listed:
-                git("pack-objects", "-q", "--window=0", str(self._folder / "new"), stdin=listed)
-                disk.flush(list(self._folder.glob("new-*.pack")))
+            _, intent.objects = both(lambda: self._plan(git, intent, earlier or {}), lambda: self._pack(git, intent))
         disk.save(self._folder / "landing", intent)
         return intent.changed
+
+    def _plan(self, git: Git, intent: _Intent, earlier: Tree) -> None:
+        intent.changed = changes(git, "diff-tree", intent.before, intent.after)
+        for number, checkout in enumerate(self._target.checkouts()):
+            scratch = self._folder / f"checkout-{number}"
+            scratch.mkdir()
+            seeing = checkout.git.using(GIT_OBJECT_DIRECTORY=git.variables["GIT_OBJECT_DIRECTORY"])
+            planner = CheckoutPlanner(seeing, scratch, self._target.store, self._target.resource)
+            intent.checkouts.append((checkout, planner.rewrite(intent.changed, earlier)))
+            disk.remove(scratch)
+
+    def _pack(self, git: Git, intent: _Intent) -> list[str]:
+        listed = git("rev-list", "--objects", "--no-object-names", intent.after, f"^{intent.before}")
+        if listed:
+            git("pack-objects", "-q", "--window=0", str(self._folder / "new"), stdin=listed)
+            disk.flush(list(self._folder.glob("new-*.pack")))
+        return listed.decode().split()
 
     def commit(self) -> None:
         intent = self._intent
@@ -161,8 +167,7 @@ class Landing:
         for writer in self._writers():
             writer.commit()
         # As late as can be: what enters the object store stays there, even if the apply is then refused.
-        self._import_objects()
-        self._draft_indexes(intent.changed)
+        both(self._import_objects, lambda: self._draft_indexes(intent.changed))
         disk.write(self._folder / "moving", b"")
         # Before the ref: `git commit` reads HEAD and the index before it takes the lock, and with the new HEAD and
         # the old index it would revert the plan. With the old HEAD, its own move of the ref fails.
@@ -188,7 +193,7 @@ class Landing:
 
     def _publish_indexes(self) -> None:
         for checkout, _ in self._intent.checkouts:
-            checkout.publish_index(self._owner)
+            checkout.publish_index(self._intent.changed, self._owner)
 
     def _draft_indexes(self, changed: Changed) -> None:
         for checkout, _ in self._intent.checkouts:

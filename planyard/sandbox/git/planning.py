@@ -14,6 +14,7 @@ from planyard.sandbox.files.tree import Delta, Node, Tree, ancestors, is_file, i
 from planyard.sandbox.git.checkout import staged_in_the_way
 from planyard.sandbox.git.index import ATTRIBUTES, Blob, Changed, Index, is_submodule, set_entries
 from planyard.sandbox.git.runner import Git, joined, split
+from planyard.sandbox.parallel import both
 
 
 class CheckoutPlanner(msgspec.Struct):
@@ -27,7 +28,7 @@ class CheckoutPlanner(msgspec.Struct):
     def rewrite(self, changed: Changed, earlier: Tree) -> Rewrite:
         """Raises Conflict where the checkout has work of its own. `earlier` has what an undo brings back."""
         root = os.fsencode(self.git.folder)
-        index = Index(self.git)
+        index, edited = both(lambda: Index(self.git), lambda: self._edited(changed))
         clashes = set(staged_in_the_way(index, changed))
         attributes = _new_attributes(index, changed)
         changed = {
@@ -46,16 +47,15 @@ class CheckoutPlanner(msgspec.Struct):
                 wanted |= idle
                 survey = Survey(root, wanted, keep)
 
-        tracked: dict[bytes, Blob] = {}
         for path, node in wanted.items():
             found, (old, new) = survey.found.get(path), changed.get(path, (None, None))
             if old and is_leaf(found):
-                tracked[path] = old
+                clashes |= edited & {path}
             elif is_leaf(found) or (old and new and not is_submodule(old)):
                 clashes.add(path)
             wanted[path] = _with_local_mode(node, found or earlier.get(path))
         rewrite, blocked = survey.rewrite(wanted)
-        clashes |= {*blocked, *self._edited(tracked)}
+        clashes.update(blocked)
         conflicts.refuse(self.resource, dict.fromkeys(clashes, "uncommitted_in_source"))
         return rewrite
 
@@ -70,12 +70,13 @@ class CheckoutPlanner(msgspec.Struct):
             git("checkout-index", f"--prefix={self.scratch}/files/", "-z", "--stdin", stdin=joined(blobs))
         return os.fsencode(self.scratch / "files")
 
-    def _edited(self, blobs: dict[bytes, Blob]) -> list[bytes]:
-        if not blobs:
-            return []
+    def _edited(self, changed: Changed) -> set[bytes]:
+        """The paths that do not hold what the change replaces."""
+        if not (blobs := {path: old for path, (old, _) in changed.items() if old}):
+            return set()
         git = self._holding(blobs, "old")
-        git.attempt("update-index", "-q", "--refresh")
-        return split(git("diff-files", "--name-only", "-z"))
+        git.attempt("update-index", "-q", "--ignore-submodules", "--refresh")
+        return set(split(git("diff-files", "--name-only", "--ignore-submodules=dirty", "-z")))
 
     def _holding(self, blobs: dict[bytes, Blob], name: str) -> Git:
         git = self.git.using(GIT_INDEX_FILE=self.scratch / name)

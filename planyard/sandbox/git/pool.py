@@ -26,6 +26,8 @@ SPARE = "spare"
 # The whole pool holds this many times what one kind may.
 _KINDS = 4
 _RESTOCK_SECONDS = 600
+# One that has waited longer is gone through again, in case something like a cleaner of old files has been at it.
+_TRUSTED_SECONDS = 600
 _CONVERTING = r"^((filter|lfs|index|feature|extensions)\.|core\.(autocrlf|eol|symlinks|attributesfile|ignorecase)$)"
 # What any other filter writes may depend on anything.
 _FOREIGN_FILTER = re.compile(rb"filter\.(?!lfs\.)[^\n]*\.(smudge|process)\n")
@@ -53,10 +55,11 @@ def hand_out(home: Home, wanted: Label, spare: Spare, git: Git) -> Listing | Non
     if not _claim(home, wanted, spare):
         return None
     try:
+        is_untouched = 0 <= time.time() - spare.folder.stat().st_mtime < _TRUSTED_SECONDS
         old = spare.take_label()
         spare.tree.rename(git.folder)
         disk.flush([spare.folder, spare.folder.parent, git.folder.parent, home.pool])
-        return spare.renew(git, old, wanted)
+        return spare.renew(git, old, wanted, is_untouched=is_untouched)
     except (Unfit, PlanyardError, OSError) as error:
         log.info("a checkout from the pool is not used", reason=repr(error))
         for folder in filter(os.path.lexists, (spare.folder, git.folder)):

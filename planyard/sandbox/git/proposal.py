@@ -37,11 +37,9 @@ def propose(git: Git, work: Work, tip: str, message: str, resource: str) -> str:
         since = work.since or f"{work.origin}^{{tree}}"
         return on_top(git, merging.merge_trees(git, since, (f"{tip}^{{tree}}", work.tree), resource), tip, message)
     base = footing(git, work)
+    if base != tip and (base == work.origin or is_ancestor(git, base, tip)):
+        return on_top(git, merging.merge(git, tip, merging.commit(git, work.tree, base), resource), tip, message)
     finished = on_top(git, work.tree, base, message)
-    if base == tip:
-        return finished
-    if base == work.origin or is_ancestor(git, base, tip):
-        return on_top(git, merging.merge(git, tip, finished, resource), tip, message)
     if is_ancestor(git, tip, base):
         return finished
     return merging.commit(git, merging.merge(git, tip, finished, resource), tip, finished, message=message)

@@ -23,6 +23,7 @@ from planyard.sandbox.git.pushes import Pushes
 from planyard.sandbox.git.reconciling import Reconciled, Reconciler, still_differing
 from planyard.sandbox.git.repository import is_ancestor
 from planyard.sandbox.git.runner import joined
+from planyard.sandbox.git.staging import Indexed
 from planyard.sandbox.git.state import GitState
 from planyard.sandbox.git.unpacking import Unpacker
 
@@ -84,7 +85,7 @@ class Refresh:
         if self._reset:
             whole, work = start, self._git.text("rev-parse", f"{self._origin}^{{tree}}")
         else:
-            whole, work, _ = self._harvest.trees(self._git, self._snapshot)
+            whole, work, _ = self._harvest.trees(Indexed.read(self._git, self._origin), self._snapshot)
         # Ignored or included files, whose names the source has begun to track.
         added = [path for path, (old, _) in self._incoming.items() if old is None and is_leaf(self._files.get(path))]
         seen = changes(self._git, "diff-tree", self._origin, whole) if added else {}

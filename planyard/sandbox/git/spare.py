@@ -77,15 +77,15 @@ class Spare:
             disk.save(self._label, label)
         return listing
 
-    def renew(self, git: Git, old: Label, new: Label) -> Listing:
-        """Make git's folder exactly a new checkout of another commit, durably. Raises Unfit."""
+    def renew(self, git: Git, old: Label, new: Label, *, is_untouched: bool = False) -> Listing:
+        """Make git's folder exactly a new checkout of a commit, durably. Raises Unfit."""
         git, root = git.using(GIT_INDEX_FILE=self.index), os.fsencode(git.folder)
         changed = changes(git, "diff-tree", old.commit, new.commit) if old.commit != new.commit else {}
         if _FAR_REACHING.intersection(map(os.path.basename, changed)) or len(os.listdir(self.content)) > _MOST_PACKS:
             raise Unfit
         listing = Listing.load(self._listing)
         moved: Iterable[bytes] = ()
-        if self._clear(root, listing):
+        if not is_untouched and self._clear(root, listing):
             git(*CHECKING_OUT, "read-tree", "--reset", "-u", new.commit)
             moved = listing.moved(root)
         elif changed:

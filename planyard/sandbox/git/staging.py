@@ -8,7 +8,7 @@ from planyard.errors import Unsupported, readable
 from planyard.sandbox.files.patterns import Patterns
 from planyard.sandbox.files.tree import View, ancestors, folders_above, is_folder, is_leaf, join, parent
 from planyard.sandbox.git import gitlinks, trees
-from planyard.sandbox.git.index import ATTRIBUTES, Blob, Index, blank_index, changes, is_submodule, set_entries
+from planyard.sandbox.git.index import ATTRIBUTES, Blob, Changed, Index, blank_index, changes, is_submodule, set_entries
 from planyard.sandbox.git.runner import Git, joined, split
 
 
@@ -20,20 +20,32 @@ class Staged:
     left_out: set[bytes]
 
 
-def stage(
-    git: Git, origin: str, files: View, changed: Collection[bytes], patterns: Patterns, by_plan: Collection[bytes]
-) -> Staged:
-    """`git` has a copy of the index.
+@dataclass(frozen=True)
+class Indexed:
+    """What a sandbox's index holds, what of that differs from the origin, and the origin's tree."""
 
-    `changed` are the paths in `files` that differ from the checkout, and `by_plan` those that differ from the start.
-    """
-    index = Index(git)
+    git: Git
+    index: Index
+    staged: Changed
+    tree: str
+
+    @classmethod
+    def read(cls, git: Git, origin: str) -> "Indexed":
+        """`git` has a copy of the index."""
+        staged = changes(git, "diff-index", "--cached", origin)
+        return cls(git, Index(git), staged, git.text("rev-parse", f"{origin}^{{tree}}"))
+
+
+def stage(
+    indexed: Indexed, files: View, changed: Collection[bytes], patterns: Patterns, by_plan: Collection[bytes]
+) -> Staged:
+    """`changed` are the paths in `files` that differ from the checkout; `by_plan`, from the start."""
+    git, index, staged, links = indexed.git, indexed.index, indexed.staged, indexed.index.submodules
     if index.unmerged:
         raise Unsupported(
             f"{readable(min(index.unmerged))} has an unsettled merge conflict",
             hint="settle it in the sandbox and `git add` it, or abort the merge",
         )
-    staged, links = changes(git, "diff-index", "--cached", origin), index.submodules
     entries: dict[bytes, Blob | None] = {}
     present, left_out, entered, enclosed = [], set(), set[bytes](), set()
     for path in {*changed, *staged} - {b"", b".git"}:
@@ -57,7 +69,7 @@ def stage(
     ignored = _ignored(git, [path for path in present if path not in index])
     added = _read(git, [path for path in present if path not in ignored], index, entries)
     as_staged = {path: new for path, (_, new) in staged.items() if path not in entries and path not in added}
-    tree = trees.edited(git, git.text("rev-parse", f"{origin}^{{tree}}"), as_staged | entries | added)
+    tree = trees.edited(git, indexed.tree, as_staged | entries | added)
     return Staged(tree, left_out | ignored | (_empty_folders(files, changed) - enclosed))
 
 

@@ -1,9 +1,7 @@
 """Whether a source has uncommitted changes, at a third of the cost of `git status`."""
 
 import os
-from collections.abc import Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from pathlib import Path
 
 from planyard.sandbox.files import drift
@@ -15,11 +13,8 @@ from planyard.sandbox.git.runner import Git
 _MOST_NAMES = 100
 
 
-@contextmanager
-def in_tracked_files(source: Path) -> Iterator[Future[bytes]]:
-    """Git looks while the block runs."""
-    with ThreadPoolExecutor(1) as thread:
-        yield thread.submit(lambda: _status(source, "--untracked-files=no") if (source / ".git").exists() else b"")
+def has_changed_files(source: Path) -> bool:
+    return (source / ".git").exists() and bool(_status(source, "--untracked-files=no"))
 
 
 def has_untracked_files(source: Path, tracked: Listing, note: Path) -> bool:

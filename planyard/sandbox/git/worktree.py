@@ -2,18 +2,18 @@
 
 import os
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
 from planyard.errors import Conflict, PlanyardError, Unsupported
 from planyard.events.values import Applied, Diff, LeftOut, Pushed, SandboxRef, Side
-from planyard.sandbox import disk
+from planyard.sandbox import disk, locks
 from planyard.sandbox.files import patches
 from planyard.sandbox.files.copying import copy, make_folders_above
 from planyard.sandbox.files.sandbox import FileSandbox, restoring
 from planyard.sandbox.files.snapshots import Snapshots
 from planyard.sandbox.files.tree import Delta, ancestors
-from planyard.sandbox.git import filling, linking, pushing
+from planyard.sandbox.git import filling, linking, pool, pushing, uncommitted
 from planyard.sandbox.git.harvest import GitBase, Harvest, first_base
 from planyard.sandbox.git.index import changes
 from planyard.sandbox.git.landed import LandedCommits
@@ -25,7 +25,9 @@ from planyard.sandbox.git.refreshing import Refresh
 from planyard.sandbox.git.repository import Repository
 from planyard.sandbox.git.runner import Git
 from planyard.sandbox.git.stack import Frozen, GitStack
+from planyard.sandbox.git.staging import Indexed
 from planyard.sandbox.git.state import GitState, Restoration, Worktree, not_saved
+from planyard.sandbox.parallel import both
 from planyard.sandbox.strategy import FROZEN, Change, Landed, Stack
 
 
@@ -45,6 +47,14 @@ class GitSandbox(FileSandbox):
 
     def create(self, origin: str | None = None) -> list[str]:
         """At `origin`, if that is given in place of the branch's tip."""
+        warnings, is_edited = both(lambda: self._make(origin), lambda: uncommitted.has_changed_files(self.source))
+        # The note goes from plan to plan with the checkout.
+        note = locks.named(self.records / pool.SPARE, str(self.source))
+        if is_edited or uncommitted.has_untracked_files(self.source, self.files.copied, note):
+            warnings.insert(0, f"{self.source} has uncommitted changes, which the sandbox does not have")
+        return warnings
+
+    def _make(self, origin: str | None) -> list[str]:
         link = self.examine(origin)
         disk.save(self._link_file, link)
         worktree = self.worktree
@@ -148,11 +158,11 @@ class GitSandbox(FileSandbox):
     def freeze(self) -> bool:
         self.harvest.refuse_unfinished()
         self.refuse_displaced_databases()
-        super().snapshot(FROZEN)
         state = self.worktree.read({})
         disk.save(self.records / f"{FROZEN}.git", state)
         git = self.harvest.git(self.records / FROZEN)
-        tree, left_out = self.harvest.work(git, self.saved(FROZEN))
+        _, indexed = both(partial(super().snapshot, FROZEN), lambda: Indexed.read(git, self.base.origin))
+        _, tree, left_out = self.harvest.trees(indexed, self.saved(FROZEN))
         unsettled = still_differing(git, tree, self.base.origin, self.base.unsettled)
         if unsettled and (tip := self.worktree.repository.tip(self.target.ref)):
             unsettled = still_differing(git, tree, tip, unsettled)

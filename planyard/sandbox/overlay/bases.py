@@ -1,5 +1,6 @@
 """Frozen copies of a folder, which plans share as their lower layer. The live source never is one."""
 
+import hashlib
 import os
 import secrets
 import stat
@@ -10,21 +11,24 @@ from planyard.sandbox import disk, shelves, trash
 from planyard.sandbox.files import drift
 from planyard.sandbox.files.copying import copy_names, match
 from planyard.sandbox.files.listing import Listing
+from planyard.sandbox.files.patterns import Patterns
 from planyard.sandbox.files.scan import Manifest, Names, Skip, stamp_of
 from planyard.sandbox.files.tree import Node, is_folder, is_special, join, parent
 
 
-def borrow(source: bytes, skip: Skip | None, shelf: Path, token: Path, home: Home) -> Path:
+def borrow(source: bytes, patterns: Patterns, shelf: Path, token: Path, home: Home) -> Path:
     """A copy of the source as it is now. It stays as it is for as long as the file `token` does.
 
     That file lists the source with the stamps that it had. A copy that no plan uses is brought up to date.
     """
+    # Only those that leave out the same files are alike.
+    skip, kind = patterns.leaves_out, hashlib.sha256(b"\0".join(sorted(patterns.databases))).hexdigest()[:16]
     with shelves.using(shelf):
-        base, is_free = _choose(shelf, home)
+        base, is_free = _choose(shelf, kind, home)
         listed = Listing.load(base.with_suffix(shelves.TOKEN)) if base else Listing()
         names, gone = _drift(source, skip, listed)
         if base is None or gone or not _are_as_listed(names, listed):
-            draft = (shelf / secrets.token_hex(16)).with_suffix(shelves.TREE)
+            draft = shelf / f"{kind}-{secrets.token_hex(8)}{shelves.TREE}"
             if base and is_free:
                 shelves.clear([base.with_suffix(shelves.TOKEN)])
                 base.rename(draft)
@@ -44,10 +48,12 @@ def borrow(source: bytes, skip: Skip | None, shelf: Path, token: Path, home: Hom
 _Drift = dict[bytes, tuple[os.stat_result, bool]]
 
 
-def _choose(shelf: Path, home: Home) -> tuple[Path | None, bool]:
+def _choose(shelf: Path, kind: str, home: Home) -> tuple[Path | None, bool]:
     """One that is free, or else the newest. Other free ones are thrown away."""
     unused = shelves.unused_trees(shelf)
-    tokens = sorted(shelf.glob(f"*{shelves.TOKEN}"), key=lambda token: (token in unused, token.stat().st_mtime_ns))
+    tokens = sorted(
+        shelf.glob(f"{kind}-*{shelves.TOKEN}"), key=lambda token: (token in unused, token.stat().st_mtime_ns)
+    )
     chosen = tokens[-1] if tokens else None
     others = [path for path in unused if not chosen or path.stem != chosen.stem]
     shelves.clear(path for path in others if path.suffix == shelves.TOKEN)

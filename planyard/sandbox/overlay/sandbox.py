@@ -30,7 +30,7 @@ class OverlaySandbox(DirectorySandbox):
     def create(self) -> list[str]:
         source = os.fsencode(self.resource.source)
         os.listdir(source)  # an error, not an empty sandbox, if it has gone
-        base = bases.borrow(source, self.patterns.leaves_out, self.shelf, self._token, self.site.home)
+        base = bases.borrow(source, self.patterns, self.shelf, self._token, self.site.home)
         for name in ("upper", "work"):
             (self._layers / name).mkdir(parents=True)
         (self._layers / "lower").symlink_to(base)
@@ -72,6 +72,7 @@ class OverlaySandbox(DirectorySandbox):
 
     def clean_up(self) -> None:
         mounts.unmount(self.path)
+        self._token.unlink(missing_ok=True)  # so that the next plan can have the base before the trash is emptied
 
     def _moves_a_folder_of_the_base(self, rewrite: Rewrite) -> bool:
         """The kernel will not rename one either, so it too must go name by name."""
