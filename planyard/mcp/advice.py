@@ -19,7 +19,8 @@ _TOOL_FOR = {
     "wait": "wait_for_plan",
 }
 _FLAGS = {
-    r"--(prefer|reset) ([\w|-]+)": r"\1=\2",
+    r"--prefer ([\w|]+)": r"prefer=\1",
+    r"--reset ([\w-]+)": r'reset=["\1"]',
     r"--stop\b": "stop=true",
     r"--branch NAME=BRANCH": "`branches`",
     r"--strategy\b( \S+=\w+)?": "`strategies`",

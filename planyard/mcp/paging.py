@@ -1,6 +1,7 @@
 """Cuts a diff into pages that fit a model's context."""
 
 import hashlib
+import posixpath
 import re
 from collections.abc import Mapping
 from dataclasses import asdict
@@ -10,9 +11,9 @@ from pydantic import BaseModel, Field
 from planyard import BadRequest, Diff
 
 PAGE_CHARACTERS = 16_000
+LEFT_OUT_SHOWN = 20
 # About what a change takes as JSON, besides its path and patch.
 _OVERHEAD = 160
-_LEFT_OUT_SHOWN = 20
 _CURSOR = re.compile(r"(\w+)-(\d{1,9})-(\d{1,9})")
 
 
@@ -24,7 +25,7 @@ class Change(BaseModel):
     kind: str
     insertions: int | None
     deletions: int | None
-    patch: str | None = Field(description="Null if it is binary, too large or not asked for.")
+    patch: str | None = Field(description="Only a note if it is binary or too large. Null if not asked for.")
     continues: bool = Field(default=False, description="The rest of this patch is on the next page.")
 
 
@@ -38,12 +39,15 @@ class Page(BaseModel):
 
 
 def page(diffs: Mapping[str, Diff], under: str, cursor: str | None) -> Page:
-    folder = under.strip("/")
+    wanted = posixpath.normpath(under)
+    if wanted.startswith("/") and wanted.strip("/"):
+        # It would match nothing, which reads as a file with no changes.
+        raise BadRequest(f"{under!r} is an absolute path", hint="give it from the sandbox's root")
     changes = [
         Change(resource=resource, **asdict(change))
         for resource, diff in diffs.items()
         for change in diff.changes
-        if not folder or f"{change.path}/".startswith(f"{folder}/")
+        if _concerns(change.path, wanted)
     ]
     version = hashlib.sha256(repr(changes).encode()).hexdigest()[:8]
     index, offset = _place(cursor, version) if cursor else (0, 0)
@@ -67,9 +71,14 @@ def page(diffs: Mapping[str, Diff], under: str, cursor: str | None) -> Page:
     return Page(
         changes=shown,
         total=len(changes),
-        left_out={name: diff.left_out[:_LEFT_OUT_SHOWN] for name, diff in diffs.items() if diff.left_out},
+        left_out={name: diff.left_out[:LEFT_OUT_SHOWN] for name, diff in diffs.items() if diff.left_out},
         next_cursor=f"{version}-{index}-{offset}" if index < len(changes) else None,
     )
+
+
+def _concerns(path: str, wanted: str) -> bool:
+    is_table = path in {f"rows of {wanted}", f"table {wanted}"}
+    return wanted in {".", "/"} or is_table or f"{path}/".startswith(f"{wanted}/")
 
 
 def _place(cursor: str, version: str) -> tuple[int, int]:

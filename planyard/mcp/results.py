@@ -7,6 +7,7 @@ from pydantic import BaseModel, Field
 
 from planyard import AsyncPlan
 from planyard.mcp import advice
+from planyard.mcp.paging import LEFT_OUT_SHOWN
 
 _CHECKPOINTS_SHOWN = 50
 
@@ -71,7 +72,10 @@ class Plan(Summary):
     def of(cls, plan: AsyncPlan, **more: object) -> Self:
         error = plan.error and advice.explain(plan.error)
         checkpoints = plan.data["checkpoints"][-_CHECKPOINTS_SHOWN:]
-        return cls.model_validate(plan.data | {"error": error, "checkpoints": checkpoints} | more)
+        applied = plan.data["applied"] and {
+            name: each | {"left_out": each["left_out"][:LEFT_OUT_SHOWN]} for name, each in plan.data["applied"].items()
+        }
+        return cls.model_validate(plan.data | {"error": error, "checkpoints": checkpoints, "applied": applied} | more)
 
 
 class Opened(Plan):

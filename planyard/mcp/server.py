@@ -7,8 +7,9 @@ from itertools import count
 from typing import Any
 
 from mcp.server.mcpserver import Context, MCPServer
-from mcp.server.mcpserver.exceptions import UnexpectedToolError
+from mcp.server.mcpserver.exceptions import ToolError, UnexpectedToolError
 from mcp.types import CallToolResult, InputRequiredResult, TextContent, ToolAnnotations
+from pydantic import ValidationError
 
 from planyard import AsyncYard, BadRequest, PlanyardError, __version__
 from planyard.mcp import advice
@@ -78,6 +79,11 @@ class Server(MCPServer[None]):
         except UnexpectedToolError as crash:
             if isinstance(crash.__cause__, PlanyardError):
                 return _failure(crash.__cause__)
+            raise
+        except ToolError as refusal:
+            if isinstance(refusal.__cause__, ValidationError):
+                faults = (f"{'.'.join(map(str, each['loc']))}: {each['msg']}" for each in refusal.__cause__.errors())
+                return _failure(BadRequest(f"the arguments of {name} do not fit: {'; '.join(faults)}"))
             raise
         finally:
             heartbeat.cancel()

@@ -8,7 +8,7 @@ import pytest
 from anyio.from_thread import start_blocking_portal
 from mcp import Client, StdioServerParameters
 
-from planyard import Change, Diff, PlanyardError
+from planyard import BadRequest, Change, Diff, PlanyardError
 from planyard.mcp import advice, paging
 from tests.cli.conftest import PROGRAMS, Cli
 
@@ -137,6 +137,38 @@ def test_a_long_file_is_paged_and_a_cursor_is_refused_once_the_sandbox_changes(a
     agent("cancel_plan", plan=plan)
 
 
+def test_an_argument_that_is_missing_or_of_the_wrong_type_is_an_error_like_any_other(agent):
+    missing, mistyped = agent.fails("rollback", plan="p"), agent.fails("refresh", plan="p", reset="db")
+
+    assert (missing["code"], "checkpoint: Field required" in missing["message"]) == ("bad_request", True)
+    assert (mistyped["code"], "reset: " in mistyped["message"]) == ("bad_request", True)
+
+
+def test_ignored_files_do_not_flood_the_result_of_an_apply(agent, cli):
+    plan, sandbox = agent.open({"code": str(cli.repository())})
+    (sandbox / ".gitignore").write_text("*.o\n")
+    for number in range(100):
+        (sandbox / f"{number}.o").touch()
+
+    applied = agent("apply_plan", plan=plan)["applied"]["code"]
+
+    assert (len(applied["left_out"]), applied["left_out_count"]) == (paging.LEFT_OUT_SHOWN, 100)
+
+
+def test_a_diff_is_narrowed_to_a_table_or_to_a_folder_however_that_is_spelt():
+    paths = ["src/a.py", "srcs", "rows of users", "table users", "rows of old_users"]
+    diffs = {"all": Diff([Change(path, "added", 1, 0, None) for path in paths], [], 0)}
+
+    def shown(under):
+        return [change.path for change in paging.page(diffs, under, None).changes]
+
+    assert shown("users") == ["rows of users", "table users"]
+    assert shown("src") == shown("./src/") == ["src/a.py"]
+    assert shown("") == shown(".") == shown("/") == paths
+    with pytest.raises(BadRequest, match="absolute"):
+        shown("/yard/plans/p/sandboxes/code/src")
+
+
 def test_pages_are_bounded_and_lose_nothing_of_many_files_or_of_one_endless_line():
     patches = {f"file-{number}": "+\n" * number or None for number in range(300)} | {"line": "x" * 50_000, "last": ""}
     diffs = {"code": Diff([Change(path, "added", 1, 0, patch) for path, patch in patches.items()], [], 0)}
@@ -160,6 +192,7 @@ def test_pages_are_bounded_and_lose_nothing_of_many_files_or_of_one_endless_line
             "use `planyard refresh p-1 --prefer source` or `--prefer plan`",
             "Use `refresh` with `prefer=source` or `prefer=plan`.",
         ),
+        ("use `planyard refresh p-1 --reset my-db`", 'Use `refresh` with `reset=["my-db"]`.'),
         ("name one with --branch NAME=BRANCH", "Name one with `branches`."),
         ("see `planyard status`", "See `planyard status` (a command for a person)."),
     ],
