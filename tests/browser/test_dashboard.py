@@ -115,6 +115,19 @@ def test_a_plan_is_rolled_back_applied_and_reverted_by_its_buttons(page, yard, f
     page.errors[:] = [error for error in page.errors if "409" not in error]
 
 
+def test_an_answer_that_is_cut_short_is_told_and_asking_again_acts_once(page, yard, folder):
+    plan = yard.open(files=folder)
+    visit(page, yard, f"plans/{plan['id']}")
+    page.route("**/rollback", lambda route: route.fulfill(status=route.fetch().status, body="{"), times=1)
+
+    confirm(page, "Roll back")
+    expect(page.get_by_role("alert")).to_have_text("The yard does not answer")
+    button(page.get_by_role("dialog"), "Roll back").click()
+
+    expect(page.get_by_role("dialog")).to_have_count(0)
+    assert [event["type"] for event in yard.events(plan)].count("CHECKPOINT_ROLLBACK_REQUESTED") == 1
+
+
 def test_titles_names_diffs_rows_and_logs_stay_text(page, yard, tmp_path):
     script = "<script>document.body.remove()</script>"
     make_repo(tmp_path / "repo", {"app.py": "one\n"})

@@ -48,7 +48,8 @@ export async function get(path, query) {
 
 export async function post(path, body, key) {
   const headers = { "Content-Type": "application/json", "Idempotency-Key": key };
-  return (await send(path, { method: "POST", headers, body: JSON.stringify(body), signal: patience() })).json();
+  const response = await send(path, { method: "POST", headers, body: JSON.stringify(body), signal: patience() });
+  return response.json().catch(silence);
 }
 
 // Not randomUUID, which a page served over plain HTTP lacks.
