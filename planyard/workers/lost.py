@@ -67,18 +67,19 @@ def _stand_in(yard: Yard) -> None:
             if work := assignment.take(yard.database, plan):
                 _hold_up(work)
         for plan in resolving:
-            with yard.database.reading() as connection:
-                is_next = (
-                    oldest := line.oldest_request(connection, plan)
-                ) and oldest.type == ResolveRequested.event_type
-            if (
-                is_next
-                and (work := assignment.take(yard.database, plan))
-                and isinstance(work.request, ResolveRequested)
-            ):
-                work.finish(resolution(work, work.request))
+            _resolve_if_next(yard, plan)
     if leaders or resolving:
         yard.announce()
+
+
+def _resolve_if_next(yard: Yard, plan: str) -> None:
+    with yard.database.reading() as connection:
+        oldest = line.oldest_request(connection, plan)
+    if not oldest or oldest.type != ResolveRequested.event_type:
+        return
+    work = assignment.take(yard.database, plan)
+    if work and isinstance(work.request, ResolveRequested):
+        work.finish(resolution(work, work.request))
 
 
 def _hold_up(work: Assignment) -> None:

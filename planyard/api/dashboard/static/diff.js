@@ -6,7 +6,7 @@ import { number } from "./format.js";
 const LINES_AT_ONCE = 1000;
 const SIGNS = { "+": "added", "-": "deleted" };
 // What the summary says already.
-const HEADER = /^(diff --git |index |--- |\+\+\+ |(new|deleted) file mode 100644)/;
+const HEADER = /^(---|\+\+\+) /;
 
 // `room.lines` is how many more may be shown unasked.
 export function difference(change, room) {

@@ -165,9 +165,8 @@ def differences(found: Changeset, scratch: Path) -> list[Difference]:
             kept = lines.shared_keys(keyed, scratch)
         first = {side: lines.first(file, findings.ROWS_SHOWN) for side, file in files.items()}
         rows = RowCounts(added=counts.get("new", 0) - kept, changed=kept, removed=counts.get("old", 0) - kept)
-        shown += [findings.row_difference(table, rows, first.get("old", []), first.get("new", []))] * any(
-            counts.values()
-        )
+        if any(counts.values()):
+            shown.append(findings.row_difference(table, rows, first.get("old", []), first.get("new", [])))
     return shown
 
 
