@@ -34,7 +34,7 @@ class PlanView:
 
     def __init__(self, data: Json) -> None:
         self.data = data
-        # What `open` had to say about its sandboxes.
+        # What `open`, or since then `refresh`, had to say about its sandboxes.
         self.warnings: list[str] = []
 
     def __repr__(self) -> str:
@@ -110,7 +110,9 @@ class Plan(PlanView):
     def refresh(self, *, prefer: Literal["source", "plan"] | None = None, reset: Sequence[str] = ()) -> Checkpoint:
         """Bring in the sources' newer changes. Raises Conflict if some are left in the sandboxes to settle."""
         names = [reset] if isinstance(reset, str) else list(reset)
-        return Checkpoint._read(self._do("refresh", prefer=prefer, reset=names)["saved"])
+        outcome = self._do("refresh", prefer=prefer, reset=names)
+        self.warnings[:] = outcome.get("warnings", [])  # in place, as an AsyncPlan shares the list
+        return Checkpoint._read(outcome["saved"])
 
     def diff(self, *, patch: bool = True) -> dict[str, Diff]:
         """By resource: what an apply would carry over, or what it did."""

@@ -92,6 +92,7 @@ class PlanRefreshed(Payload):
 
     saved: Checkpoint
     error: Error | None
+    warnings: list[str] = []
 
 
 class RefreshFailed(Failure):

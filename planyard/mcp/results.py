@@ -105,3 +105,4 @@ class Rewritten(BaseModel):
     """The sandboxes have changed; read files again before you edit them."""
 
     undo: Checkpoint = Field(description="What they held before. Roll back to it to undo this call.")
+    warnings: list[str] = []

@@ -107,7 +107,8 @@ class Tools:
 
         Conflicts are reported as an error, and left there for you to settle: in text, between <<<<<<< and >>>>>>>.
         """
-        return _rewritten(await (await self._yard.get(plan)).refresh(prefer=prefer, reset=reset or ()))
+        found = await self._yard.get(plan)
+        return _rewritten(await found.refresh(prefer=prefer, reset=reset or ()), *found.warnings)
 
     async def apply_plan(
         self,
@@ -138,5 +139,5 @@ class Tools:
         return results.Plan.of(found)
 
 
-def _rewritten(saved: Checkpoint) -> results.Rewritten:
-    return results.Rewritten(undo=results.Checkpoint(**asdict(saved)))
+def _rewritten(saved: Checkpoint, *warnings: str) -> results.Rewritten:
+    return results.Rewritten(undo=results.Checkpoint(**asdict(saved)), warnings=list(warnings))

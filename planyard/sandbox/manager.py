@@ -118,6 +118,9 @@ class SandboxManager:
         with nullcontext() if journal.read() else self._claimed(journal, self.sandboxes, shared=True):
             return change.run().conflicts
 
+    def refresh_warnings(self, present: str) -> list[str]:
+        return [f"{one.name!r}: {warning}" for one in self.sandboxes for warning in one.refresh_warnings(present)]
+
     def freeze_all(self, expected: str | None = None) -> list[Sandbox]:
         """Take what an apply will carry, which must be as at `expected`. Returns the sandboxes with changes."""
         # What an abandoned apply could not remove would make this one look done.

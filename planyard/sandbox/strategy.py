@@ -260,6 +260,10 @@ class Sandbox(ABC):
     def revive(self) -> None:  # noqa: B027
         """Bring back what does not outlast a restart of the machine."""
 
+    def refresh_warnings(self, present: str) -> list[str]:  # noqa: ARG002
+        """Those of the refresh that saved `present`, also after a crash."""
+        return []
+
     def settle(self) -> None:  # noqa: B027
         """Remove from the source what an apply needed there until its outcome was recorded."""
 

@@ -50,8 +50,10 @@ class Webhooks:
         if stamp != self._stamp:
             # So that a new webhook gets what happened between the edit and this look.
             since = min(max(self._looked_at, datetime.fromtimestamp(stamp[0], UTC)), moment)
-            with suppress(BadConfig):
+            try:
                 self._adopt(config.load(self._home).webhooks, since)
+            except BadConfig as error:
+                logger.warning("the config is broken, so the webhooks stay as they were", error=error.message)
             self._stamp = stamp
         self._looked_at = moment
 
@@ -82,7 +84,11 @@ class Webhooks:
                 is_wanted = settings.types is None or json.loads(body)["type"] in settings.types
                 if is_wanted and (fault := post(settings, body)):
                     logger.warning("a delivery failed", webhook=lease.name, sequence=sequence, error=fault)
-                    lease.back_off(fault)
+                    # An edit ends a pause, but one that came during this attempt found none to end.
+                    if self._settings.get(lease.name) == settings:
+                        lease.back_off(fault)
+                    else:
+                        lease.release()
                     return
                 if is_wanted or sequence == batch[-1][0]:
                     lease.advance(sequence)

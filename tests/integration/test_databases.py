@@ -1,6 +1,7 @@
 """Databases in plans, as the config and real workers give them."""
 
 import json
+import sys
 
 from planyard import urls
 from tests.support.databases import Postgres, Sqlite, rows, run
@@ -44,6 +45,22 @@ def test_a_scratch_database_is_rolled_back_with_the_rest_and_never_lands(yard, f
     assert list(yard.do(plan, "apply")["plan"]["applied"]) == ["data"]
     assert (rows(source, "SELECT * FROM t"), (folder / "a.txt").read_text()) == ([(1,)], "new")
     assert yard.remains(plan) == []
+
+
+def test_a_refresh_that_must_leave_out_what_setup_did_says_so(yard, tmp_path):
+    source = Sqlite(tmp_path).database(TABLE)
+    (script := tmp_path / "setup.py").write_text(
+        "import os, sqlite3\n"
+        "sqlite3.connect(os.environ['PLANYARD_RESOURCE_DB'][10:]).executescript('CREATE TABLE cache (mine)')"
+    )
+    yard.configure(f"resources.db = {{ source = '{source}', setup = '{sys.executable} {script}' }}")
+    plan = yard.open("db")
+    assert "warning" not in yard.command("refresh", plan["id"])[1]
+    run(source, "CREATE VIEW cache AS SELECT 1")
+
+    status, said = yard.command("refresh", plan["id"])
+
+    assert (status, "warning: 'db': setup's changes no longer fit" in said) == (0, True)
 
 
 def test_a_password_reaches_the_plans_commands_but_no_event_error_or_log(yard, folder, postgres):  # noqa: F811

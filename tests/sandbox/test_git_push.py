@@ -15,13 +15,6 @@ BRANCH = "planyard/p-1"
 
 
 @pytest.fixture
-def remote(repo, tmp_path):
-    git(tmp_path, "clone", "-q", "--bare", "--template=", repo, "remote.git")
-    git(repo, "remote", "add", "origin", tmp_path / "remote.git")
-    return tmp_path / "remote.git"
-
-
-@pytest.fixture
 def reviewer(remote, tmp_path):
     git(tmp_path, "clone", "-q", "--template=", remote, "reviewer")
     return tmp_path / "reviewer"

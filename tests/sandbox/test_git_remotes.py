@@ -24,13 +24,6 @@ HANG_UP = "kill -9 $PPID"
 
 
 @pytest.fixture
-def remote(repo, tmp_path):
-    git(tmp_path, "clone", "-q", "--bare", "--template=", repo, "remote.git")
-    git(repo, "remote", "add", "origin", tmp_path / "remote.git")
-    return tmp_path / "remote.git"
-
-
-@pytest.fixture
 def on(tmp_path, remote):
     def open_plan(host="a", plan="p-1", url=f"file://{remote}", **settings):
         return Plan(tmp_path / host, resource(url, "git_worktree", **settings), plan=plan).open()

@@ -8,6 +8,7 @@ import traceback
 
 import pytest
 from sqlalchemy import select, update
+from structlog.testing import capture_logs
 
 from planyard import config
 from planyard.errors import BadConfig
@@ -82,6 +83,36 @@ def test_a_redirect_is_a_failure_and_an_edit_ends_the_back_off(home, database, r
     assert (set(receiver.sequences("/old")), receiver.sequences("/mended")) == ({1}, [1, 2])
     assert {path for path, *_ in receiver.taken} == {"/old", "/mended"}
     assert len({headers["webhook-id"] for _, headers, _ in receiver.taken}) == 2
+
+
+def test_an_edit_during_an_attempt_that_fails_is_not_followed_by_a_pause(home, database, receiver, monkeypatch):
+    def edited_meanwhile(*_, post=posting.post):
+        monkeypatch.setattr(posting, "post", post)
+        home.config.write_text(webhook("ci", f"{receiver.url}/mended"))
+        server.look()
+        return "it answered 500"
+
+    home.config.write_text(webhook("ci", f"{receiver.url}/old"))
+    (server := Webhooks(home, database)).look()
+    with database.writing() as connection:
+        connection.execute(update(webhooks).values(failures=10))
+    monkeypatch.setattr(posting, "post", edited_meanwhile)
+    happen(database, CLEANED)
+
+    look_until(lambda: row(database, "ci").cursor == 1, server)
+    assert receiver.sequences("/mended") == [1]
+
+
+def test_a_broken_config_is_logged_once_and_the_last_good_one_holds(home, database, receiver):
+    home.config.write_text(webhook("ci", f"{receiver.url}/ci"))
+    (server := Webhooks(home, database)).look()
+    home.config.write_text("[webhooks")
+    happen(database, CLEANED)
+
+    with capture_logs() as logged:
+        look_until(lambda: row(database, "ci").cursor == 1, server, server)
+
+    assert [str(home.config) in line["error"] for line in logged] == [True]
 
 
 def test_a_server_whose_lease_has_run_out_moves_the_cursor_no_more(database):

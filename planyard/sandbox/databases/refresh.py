@@ -2,13 +2,9 @@
 
 from typing import Protocol
 
-import structlog
-
 from planyard.errors import Conflict, Unsupported
 from planyard.events.values import Side
 from planyard.sandbox.strategy import Sandbox
-
-log = structlog.get_logger(__name__)
 
 
 class Stage(Protocol):
@@ -26,13 +22,17 @@ class Stage(Protocol):
     def save(self, name: str) -> None: ...
 
 
-def lay_base(stage: Stage, name: str) -> None:
+def lay_base(stage: Stage, name: str) -> list[str]:
+    """Returns warnings."""
+    warnings = []
     try:
         stage.merge_setup()
     except (Conflict, Unsupported) as error:
         # They would never be applied, and must not bar the way to the source's new state.
-        log.warning("setup's changes no longer fit, and are left out", cause=error.message, conflicts=error.conflicts)
+        cause = ", ".join(each["path"] for each in error.conflicts[:3]) or error.message
+        warnings.append(f"setup's changes no longer fit the source, and are all left out: {cause}")
     stage.save_base(name)
+    return warnings
 
 
 def unsettled(conflict: Conflict, sandbox: Sandbox, prefer: Side | None) -> Conflict:

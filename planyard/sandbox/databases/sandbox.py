@@ -80,11 +80,12 @@ class DatabaseSandbox(Sandbox, Generic[Transaction]):
         (self._save_before_replacing if reset else self.snapshot)(present)
         base, target, left = self.base, present, None
         fresh = f"{present}.base"
+        warnings: list[str] = []
         self.discard(fresh)
         try:
             if self.resource.apply or reset:
                 with self._staging(attempt) as stage:
-                    refresh.lay_base(stage, fresh)
+                    warnings = refresh.lay_base(stage, fresh)
                     if not reset:
                         stage.merge_work(present, prefer)
                         stage.save(target := str(attempt.relative_to(self.records) / "refreshed"))
@@ -96,7 +97,15 @@ class DatabaseSandbox(Sandbox, Generic[Transaction]):
                 self.discard(fresh)
         disk.write(self.records / f"{present}.measured-from", base.encode())
         disk.save(attempt / "snapshots", (present, target))
+        if warnings and not left:
+            disk.save(self.records / f"{present}.warnings", warnings)
+        else:
+            disk.remove(self.records / f"{present}.warnings")
         return left
+
+    def refresh_warnings(self, present: str) -> list[str]:
+        saved = self.records / f"{present}.warnings"
+        return disk.load(saved, list[str]) if saved.exists() else []
 
     def freeze(self) -> bool:
         disk.remove(self._frozen_changes)
