@@ -144,9 +144,9 @@ def test_someone_elses_index_lock_is_named_and_left(repo, edited, monkeypatch):
 def test_the_owner_cannot_commit_between_the_move_of_the_ref_and_that_of_the_index(repo, edited, monkeypatch):
     publish = Checkout.publish_index
 
-    def racing(self, owner):
+    def racing(*arguments):
         git(repo, "commit", "-m", "Would revert the plan", check=False)
-        publish(self, owner)
+        publish(*arguments)
 
     monkeypatch.setattr(Checkout, "publish_index", racing)
     assert (edited.apply().after, status(repo)) == (git(repo, "rev-parse", "main"), "")

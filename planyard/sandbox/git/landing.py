@@ -218,21 +218,29 @@ class Landing:
     def _prepare_reversal(self, folder: Path) -> None:
         """Back to the old commit; or, where someone has built on the new one, on to a commit that reverts it."""
         intent, target = self._intent, self._target
-        disk.remove(folder)
-        disk.make_folder(folder)
-        git = quarantine(self._repository.git, folder / "objects", self._repository.objects)
+        git = self._quarantine(folder)
         tip, goal = str(self._repository.tip(target.ref)), intent.before
         if tip != intent.after:
-            git = git.using(**merging.identity(target.source))
-            sides = (f"{tip}^{{tree}}", f"{intent.before}^{{tree}}")
-            tree = merging.merge_trees(git, f"{intent.after}^{{tree}}", sides, target.resource)
-            trailers = "".join(f"Planyard-Undo: {plan}\n" for plan in intent.plans)
-            message = f"Undo plan {target.plan}\n\nAnother of its resources refused it.\n\n{trailers}"
+            tree, message = self._reverted(git, tip)
             goal = merging.commit(git, tree, tip, message=message)
         moves = [move for _, rewrite in intent.checkouts for move in rewrite.moves]
         earlier = {above: _FOLDER for move in moves for above in ancestors(move.path)}
         earlier |= {join(move.path, path): node for move in moves for path, node in move.before.items()}
         Landing(target, folder, self._owner).prepare(git, tip, goal, intent.plans, earlier)
+
+    def _quarantine(self, folder: Path) -> Git:
+        disk.remove(folder)
+        disk.make_folder(folder)
+        git = quarantine(self._repository.git, folder / "objects", self._repository.objects)
+        return git.using(**merging.identity(self._target.source))
+
+    def _reverted(self, git: Git, tip: str) -> tuple[str, str]:
+        """The tree of `tip` without what landed, and a message for its commit."""
+        intent, target = self._intent, self._target
+        sides = (f"{tip}^{{tree}}", f"{intent.before}^{{tree}}")
+        tree = merging.merge_trees(git, f"{intent.after}^{{tree}}", sides, target.resource)
+        trailers = "".join(f"Planyard-Undo: {plan}\n" for plan in intent.plans)
+        return tree, f"Undo plan {target.plan}\n\nAnother of its resources refused it.\n\n{trailers}"
 
     def _moved(self) -> SourceMoved:
         return SourceMoved(f"{self._target.ref} keeps moving", hint="apply again when it is quieter")

@@ -6,9 +6,7 @@ from pathlib import Path
 
 from planyard.errors import SourceMoved
 from planyard.sandbox import disk
-from planyard.sandbox.git import merging
 from planyard.sandbox.git.checkout import Checkout
-from planyard.sandbox.git.index import quarantine
 from planyard.sandbox.git.landing import Landing, Target
 from planyard.sandbox.git.mirrors import Mirror
 from planyard.sandbox.git.network import Refused, RemoteFailed
@@ -127,18 +125,11 @@ class RemoteLanding(Landing):
         return False
 
     def _prepare_reversal(self, folder: Path) -> None:
-        intent, target = self._intent, self._target
-        disk.remove(folder)
-        disk.make_folder(folder)
-        git = quarantine(self._repository.git, folder / "objects", self._repository.objects)
-        git = git.using(**merging.identity(target.source))
+        git = self._quarantine(folder)
         # A branch that has been deleted has nothing to take back.
-        tip = self._mirror.fetch(self._branch) or intent.before
-        sides = (f"{tip}^{{tree}}", f"{intent.before}^{{tree}}")
-        tree = merging.merge_trees(git, f"{intent.after}^{{tree}}", sides, target.resource)
-        trailers = "".join(f"Planyard-Undo: {plan}\n" for plan in intent.plans)
-        message = f"Undo plan {target.plan}\n\nAnother of its resources refused it.\n\n{trailers}"
-        Landing(target, folder).prepare(git, tip, on_top(git, tree, tip, message), intent.plans)
+        tip = self._mirror.fetch(self._branch) or self._intent.before
+        tree, message = self._reverted(git, tip)
+        Landing(self._target, folder).prepare(git, tip, on_top(git, tree, tip, message), self._intent.plans)
 
     def _moved(self) -> SourceMoved:
         return SourceMoved(f"{self._branch} keeps moving on {self._mirror.url}", hint="apply again when it is quieter")
