@@ -7,7 +7,7 @@ from bisect import bisect_left
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from functools import cached_property
-from itertools import starmap
+from itertools import compress, starmap
 from pathlib import Path
 
 from planyard.sandbox import disk
@@ -17,6 +17,8 @@ from planyard.sandbox.files.tree import TEMPORARY, LazyTree, Node, Tree, is_fold
 _STAMP, _NODE = struct.Struct("<qqqQ"), struct.Struct("<I32s")
 # It matches nothing, so its name is looked at every time.
 _NO_STAMP = _STAMP.pack(-1, 0, 0, 0)
+# By the second byte of a mode.
+_IS_FOLDER = bytes(stat.S_ISDIR(byte << 8) for byte in range(256))
 # So many names are compared at once.
 _RUN = 128
 
@@ -57,8 +59,7 @@ class Listing(LazyTree):
         return place is not None and _STAMP.unpack_from(self._stamps, place * _STAMP.size) == stamp
 
     def folders(self) -> list[bytes]:
-        modes = zip(self._paths, _NODE.iter_unpack(self._nodes), strict=True)
-        return [path for path, (mode, _) in modes if stat.S_ISDIR(mode)]
+        return list(compress(self._paths, self._nodes[1 :: _NODE.size].translate(_IS_FOLDER)))
 
     def below(self, folder: bytes) -> list[bytes]:
         return self._paths[bisect_left(self._paths, folder + b"/") : bisect_left(self._paths, folder + b"0")]

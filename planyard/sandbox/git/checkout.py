@@ -9,13 +9,11 @@ import msgspec
 from planyard.errors import PlanyardError, SourceMoved, WrongState
 from planyard.sandbox import disk
 from planyard.sandbox.files.tree import TEMPORARY, folders_above, join
-from planyard.sandbox.git.index import Changed, Index, copy_index, set_entries
+from planyard.sandbox.git.index import MOST_NAMED, Changed, Index, copy_index, set_entries
 from planyard.sandbox.git.repository import Repository
 from planyard.sandbox.git.runner import Git, joined
 
 LOCK_SECONDS = 10
-# Past this many, matching each entry against them costs more than a look at its file.
-_MOST_NAMED = 40
 
 
 class Checkout(msgspec.Struct, frozen=True):
@@ -55,7 +53,7 @@ class Checkout(msgspec.Struct, frozen=True):
     def draft_index(self, changed: Changed, owner: str, id_length: int) -> None:
         """Write the new index beside the old. Raises SourceMoved if someone has staged one of the paths."""
         git = copy_index(self.git, Path(self.git_dir, "index"), self._scratch(owner, "index"))
-        index = Index(git)
+        index = index_around(git, changed)
         if staged := staged_in_the_way(index, changed):
             raise SourceMoved(f"{os.fsdecode(staged[0])} was staged in {self.root} during the apply")
         set_entries(git, {path: new for path, (_, new) in changed.items()}, id_length)
@@ -67,7 +65,7 @@ class Checkout(msgspec.Struct, frozen=True):
         draft = self._scratch(owner, "index")
         if draft.exists():
             git, root = self.git.using(GIT_INDEX_FILE=draft), os.fsencode(self.root)
-            if len(changed) > _MOST_NAMED:
+            if len(changed) > MOST_NAMED:
                 git.attempt("update-index", "-q", "--unmerged", "--ignore-missing", "--ignore-submodules", "--refresh")
             elif written := [os.fsdecode(path) for path in changed if _is_file_or_link(join(root, path))]:
                 git.attempt("--literal-pathspecs", "add", "--refresh", "--", *written, allowed=(0, 1, 128))
@@ -108,6 +106,11 @@ def checkouts_of(repository: Repository, ref: str, source: Path, but: Path) -> l
                 git_dir_name = str(repository.common) if is_main else Git(root).text("rev-parse", "--absolute-git-dir")
                 found.append(Checkout(os.path.realpath(root), git_dir_name))
     return found
+
+
+def index_around(git: Git, changed: Changed) -> Index:
+    """With all that `staged_in_the_way` looks at."""
+    return Index(git, {*changed, *folders_above(path for path, (old, _) in changed.items() if not old)})
 
 
 def staged_in_the_way(index: Index, changed: Changed) -> list[bytes]:

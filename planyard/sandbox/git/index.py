@@ -4,7 +4,7 @@ import os
 import re
 import shutil
 from bisect import bisect_left
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 
 import msgspec
@@ -13,6 +13,8 @@ from planyard.sandbox.git.runner import Git, joined, split
 
 SUBMODULE = b"160000"
 ATTRIBUTES = b".gitattributes"
+# Past this many paths, matching each entry against them costs more than it saves.
+MOST_NAMED = 40
 _UNUSUAL = re.compile(rb"\0(?!H 1[02])(.) (\d+) [^\t]*\t([^\0]*)")
 
 
@@ -30,8 +32,10 @@ Changed = dict[bytes, tuple[Blob | None, Blob | None]]
 class Index:
     """The entries of the index that `git` uses. Only those that are asked for are parsed."""
 
-    def __init__(self, git: Git) -> None:
-        listed = git("ls-files", "-z", "--stage", "-t")
+    def __init__(self, git: Git, within: Collection[bytes] = ()) -> None:
+        """Given `within`, it may lack the entries that are not at or below those paths."""
+        named = map(os.fsdecode, within) if len(within) <= MOST_NAMED else ()
+        listed = git("--literal-pathspecs", "ls-files", "-z", "--stage", "-t", "--", *named)
         self._lines = split(listed)
         self.unmerged, self.sparse, self.submodules = set[bytes](), set[bytes](), set[bytes]()
         for tag, mode, path in _UNUSUAL.findall(b"\0" + listed):

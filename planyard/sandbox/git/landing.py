@@ -77,11 +77,12 @@ class Landing:
             disk.remove(scratch)
 
     def _pack(self, git: Git, intent: _Intent) -> list[str]:
-        listed = git("rev-list", "--objects", "--no-object-names", intent.after, f"^{intent.before}")
-        if listed:
-            git("pack-objects", "-q", "--window=0", str(self._folder / "new"), stdin=listed)
-            disk.flush(list(self._folder.glob("new-*.pack")))
-        return listed.decode().split()
+        # `rev-list --objects` would walk the whole of the old tree.
+        wanted = ("--revs", "--sparse", "--non-empty", "--window=0", str(self._folder / "new"))
+        names = git.text("pack-objects", "-q", *wanted, stdin=f"{intent.after}\n^{intent.before}\n".encode()).split()
+        disk.flush([self._folder / f"new-{each}.pack" for each in names])
+        listings = (git("show-index", stdin=(self._folder / f"new-{each}.idx").read_bytes()) for each in names)
+        return [line.split()[1].decode() for listed in listings for line in listed.splitlines()]
 
     def commit(self) -> None:
         intent = self._intent

@@ -11,7 +11,7 @@ from planyard.sandbox.files.moves import Rewrite, Survey
 from planyard.sandbox.files.scan import look, walk
 from planyard.sandbox.files.store import Store
 from planyard.sandbox.files.tree import Delta, Node, Tree, ancestors, is_file, is_folder, is_leaf
-from planyard.sandbox.git.checkout import staged_in_the_way
+from planyard.sandbox.git.checkout import index_around, staged_in_the_way
 from planyard.sandbox.git.index import ATTRIBUTES, Blob, Changed, Index, is_submodule, set_entries
 from planyard.sandbox.git.runner import Git, joined, split
 from planyard.sandbox.parallel import both
@@ -28,9 +28,9 @@ class CheckoutPlanner(msgspec.Struct):
     def rewrite(self, changed: Changed, earlier: Tree) -> Rewrite:
         """Raises Conflict where the checkout has work of its own. `earlier` has what an undo brings back."""
         root = os.fsencode(self.git.folder)
-        index, edited = both(lambda: Index(self.git), lambda: self._edited(changed))
+        index, edited = both(lambda: index_around(self.git, changed), lambda: self._edited(changed))
         clashes = set(staged_in_the_way(index, changed))
-        attributes = _new_attributes(index, changed)
+        attributes = _new_attributes(self.git, changed)
         changed = {
             path: change
             for path, change in changed.items()
@@ -106,11 +106,11 @@ def _folders_to_bring_back(earlier: Tree, changed: Changed, wanted: Delta) -> De
     }
 
 
-def _new_attributes(index: Index, changed: Changed) -> dict[bytes, Blob] | None:
+def _new_attributes(git: Git, changed: Changed) -> dict[bytes, Blob] | None:
     """Every .gitattributes as it will be; None if the change leaves them alone."""
     if not any(os.path.basename(path) == ATTRIBUTES for path in changed):
         return None
-    entries = index.entries() | {path: new for path, (_, new) in changed.items()}
+    entries = Index(git).entries() | {path: new for path, (_, new) in changed.items()}
     return {path: blob for path, blob in entries.items() if blob and os.path.basename(path) == ATTRIBUTES}
 
 

@@ -1,7 +1,6 @@
 """Whether a source has uncommitted changes, at a third of the cost of `git status`."""
 
 import os
-from contextlib import suppress
 from pathlib import Path
 
 from planyard.sandbox.files import drift
@@ -24,9 +23,11 @@ def has_untracked_files(source: Path, tracked: Listing, note: Path) -> bool:
     since, began = note.stat().st_mtime_ns if note.exists() else 0, drift.settled_by_now()
     root, others = os.fsencode(source), list[bytes]()
     for folder in tracked.folders() if since else ():
-        with suppress(OSError):  # git says what that means
+        try:
             if os.lstat(where := root + b"/" + folder).st_ctime_ns >= since:
                 others += [path for name in os.listdir(where) if (path := join(folder, name)) not in tracked]
+        except (FileNotFoundError, NotADirectoryError, PermissionError):  # git would find nothing there either
+            continue
     if not since or len(others) > _MOST_NAMES:
         others = [b"."]
     if others and _status(source, "--", *map(os.fsdecode, others)):
