@@ -5,7 +5,6 @@ import json
 import sys
 import time
 from collections.abc import Callable
-from contextlib import suppress
 from typing import TypeVar
 
 from planyard.api import threads
@@ -23,28 +22,38 @@ class Bell:
     def __init__(self, streams: Streams) -> None:
         self._streams = streams
         self._position = sys.maxsize
-        self._waiters: dict[asyncio.Event, tuple[str | None, asyncio.AbstractEventLoop]] = {}
+        self._is_flowing = False
+        self._waiters: dict[asyncio.Event, tuple[str | None, int, asyncio.AbstractEventLoop]] = {}
 
     def listen(self) -> None:
         """Wait a moment for events, and wake whoever waits for them."""
-        # The top goes back when the stream is made anew.
-        self._position = min(self._position, self._streams.top())
-        for entry, body in self._streams.events(f"{self._position}-{sys.maxsize}", seconds=2):
+        if not self._is_flowing:
+            # The top goes back when the stream is made anew.
+            self._position = min(self._position, self._streams.top())
+        found = self._streams.events(f"{self._position}-{sys.maxsize}", seconds=2)
+        self._is_flowing = bool(found)
+        for entry, body in found:
             self._position = int(entry.partition("-")[0])
             subject = json.loads(body).get("subject")
-            for rung, (wanted, loop) in self._waiters.copy().items():
-                if wanted in {None, subject}:
+            for rung, (wanted, after, loop) in self._waiters.copy().items():
+                if wanted in {None, subject} and self._position > after:
                     loop.call_soon_threadsafe(rung.set)
 
-    async def until(self, look: Callable[[], T], enough: Callable[[T], bool], seconds: float, plan: str | None) -> T:
-        """What `look` last found, once it is enough or the time is up."""
-        deadline, rung = time.monotonic() + seconds, asyncio.Event()
-        self._waiters[rung] = (plan, asyncio.get_running_loop())
+    async def until(
+        self, look: Callable[[], T], enough: Callable[[T], bool], seconds: float, plan: str | None, after: int = -1
+    ) -> T:
+        """What `look` last found, once it is enough or the time is up. Only an event past `after` can make it so."""
+        deadline, rung, loop = time.monotonic() + seconds, asyncio.Event(), asyncio.get_running_loop()
+        self._waiters[rung] = (plan, after, loop)
+        if self._position > after:
+            rung.set()
         try:
-            while not enough(found := await threads.WAITING.run(look)) and (left := deadline - time.monotonic()) > 0:
-                with suppress(TimeoutError):
-                    await asyncio.wait_for(rung.wait(), min(left, _POLL_SECONDS))
+            while True:
+                timer = loop.call_later(min(deadline - time.monotonic(), _POLL_SECONDS), rung.set)
+                await rung.wait()
+                timer.cancel()
                 rung.clear()
-            return found
+                if enough(found := await threads.WAITING.run(look)) or time.monotonic() >= deadline:
+                    return found
         finally:
             del self._waiters[rung]

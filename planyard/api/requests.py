@@ -6,16 +6,18 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from fastapi import APIRouter, Body
+from fastapi import APIRouter, Body, Response
 from pydantic import Field
+from starlette.concurrency import run_in_threadpool
 
 from planyard.api import repeats, threads
+from planyard.api.bell import Bell
 from planyard.api.context import Asked, TheBell, TheCaller, ThePlan, TheYard, Wait, needs
 from planyard.api.guard import Caller
 from planyard.api.problems import Refusal
 from planyard.errors import AlreadyDone, BadRequest, CleanupIncomplete, NotFound, Stuck, readable
 from planyard.events import requests
-from planyard.plans import log, opening, receipts, reverting, tokens, trouble
+from planyard.plans import log, opening, receipts, records, reverting, tokens, trouble
 from planyard.plans.receipts import Receipt
 from planyard.plans.submit import Submission, submit
 from planyard.plans.yard import Yard
@@ -24,6 +26,7 @@ router = APIRouter(prefix="/v1")
 
 Data = Annotated[dict[str, Any], Body(default_factory=dict)]
 Sequence = Annotated[int, Field(ge=0, le=(1 << 63) - 1)]
+Until = Literal["done", "settled"]
 
 VERBS: dict[str, type[requests.Request]] = {
     "checkpoints": requests.CheckpointRequested,
@@ -41,8 +44,10 @@ def scope_of(verb: str) -> tokens.Scope:
     return "all" if verb in {"apply", "revert"} else "work"
 
 
-@router.post("/plans", status_code=202)
-def open_plan(yard: TheYard, caller: TheCaller, asked: Asked, data: Data) -> Receipt:
+@router.post("/plans", status_code=202, response_model=Receipt)
+async def open_plan(
+    yard: TheYard, bell: TheBell, caller: TheCaller, asked: Asked, data: Data, wait: Wait = 0
+) -> Response:
     """Make a plan. If one has this `id` and these resources already, the receipt is of its opening."""
     plan, directory = data.pop("id", None), data.pop("directory", "/")
     if not isinstance(plan, str | None) or not isinstance(directory, str):
@@ -50,20 +55,22 @@ def open_plan(yard: TheYard, caller: TheCaller, asked: Asked, data: Data) -> Rec
     # Even a faulty id is logged, as the subject of its rejection, and PostgreSQL stores no NUL.
     plan = opening.generated_id(asked.id) if plan is None else readable(plan).replace("\0", "\\x00")[:255]
     submission = _submission(asked, requests.OpenRequested, plan, data)
-    receipt = _submit(yard, replace(submission, directory=Path(directory) if caller.is_owner else None))
+    submission = replace(submission, directory=Path(directory) if caller.is_owner else None)
+    receipt = await _submit_and_wait(yard, bell, caller, submission, wait)
     if receipt.error and receipt.error.code == AlreadyDone.code and receipt.plan:
-        if receipt.plan.state not in {"applied", "cancelled"}:
+        earlier, receipt = receipt.plan, receipt.model_copy(update={"error": None})
+        if earlier.state not in {"applied", "cancelled"}:
             with suppress(NotFound):  # a plan can outlive the history of its opening
-                return _shown(read_receipt(yard, receipt.plan.number), caller)
-        return _shown(receipt.model_copy(update={"error": None}), caller)
-    return _accepted(receipt.model_copy(update={"plan": None}) if receipt.rejected else receipt, caller)
+                receipt = await run_in_threadpool(read_receipt, yard, earlier.number)
+        return _sent(_shown(receipt, caller), 202)
+    return _sent(_accepted(receipt.model_copy(update={"plan": None}) if receipt.rejected else receipt, caller), 202)
 
 
 @router.post("/plans/{plan}/revert", status_code=202, **needs(scope_of("revert")))
 def revert(yard: TheYard, caller: TheCaller, plan: ThePlan, asked: Asked) -> Receipt:
     """Open a plan with the inverse changes. If there is one already, the receipt is of its last request."""
     new = opening.generated_id(asked.id)
-    receipt = _submit(yard, _submission(asked, requests.RevertRequested, new, {"plan": plan.id}))
+    receipt = read_receipt(yard, _submit(yard, _submission(asked, requests.RevertRequested, new, {"plan": plan.id})))
     if receipt.error and receipt.error.code == AlreadyDone.code:
         with yard.database.reading() as connection:
             if earlier := reverting.in_force(connection, plan.id):
@@ -72,11 +79,14 @@ def revert(yard: TheYard, caller: TheCaller, plan: ThePlan, asked: Asked) -> Rec
 
 
 def _add_route(verb: str, kind: type[requests.Request]) -> None:
-    def ask(yard: TheYard, caller: TheCaller, plan: ThePlan, asked: Asked, data: Data) -> Receipt:
-        return _accepted(_submit(yard, _submission(asked, kind, plan.id, data)), caller)
+    async def ask(
+        yard: TheYard, bell: TheBell, caller: TheCaller, asked: Asked, *, plan: str, data: Data, wait: Wait = 0
+    ) -> Response:
+        receipt = await _submit_and_wait(yard, bell, caller, _submission(asked, kind, plan, data), wait)
+        return _sent(_accepted(receipt, caller), 202)
 
-    scope = needs(scope_of(verb))
-    router.post(f"/plans/{{plan}}/{verb}", status_code=202, name=verb, description=kind.__doc__, **scope)(ask)
+    about = {"name": verb, "description": kind.__doc__, **needs(scope_of(verb))}
+    router.post(f"/plans/{{plan}}/{verb}", status_code=202, response_model=Receipt, **about)(ask)
 
 
 for _verb, _kind in VERBS.items():
@@ -90,7 +100,7 @@ def latest_request(yard: TheYard, caller: TheCaller, plan: ThePlan) -> Receipt:
         return _shown(receipts.latest(connection, plan), caller)
 
 
-@router.get("/requests/{request}")
+@router.get("/requests/{request}", response_model=Receipt)
 async def await_request(
     yard: TheYard,
     bell: TheBell,
@@ -98,30 +108,49 @@ async def await_request(
     *,
     request: Sequence,
     wait: Wait = 0,
-    until: Literal["done", "settled"] = "done",
-) -> Receipt:
+    until: Until = "done",
+) -> Response:
     """Also returns while the plan waits for a person: when it is stuck, or cannot be cleaned up yet."""
+    receipt = await threads.WAITING.run(lambda: read_receipt(yard, request))
+    if wait and receipt.plan and not _is_enough(receipt, until):
+        receipt = await _await(yard, bell, caller, receipt.plan.id, request, seconds=wait, until=until)
+    return _sent(_shown(receipt, caller), 200)
 
-    def enough(receipt: Receipt) -> bool:
-        plan = receipt.plan
-        held_up = plan and plan.error and plan.error.code in {Stuck.code, CleanupIncomplete.code}
-        has_ended_afar = plan and plan.unreachable and plan.state in {"applied", "cancelled"}
-        return bool(held_up or has_ended_afar or getattr(receipt, until))
 
-    first = await threads.WAITING.run(lambda: read_receipt(yard, request))
-    if enough(first) or not first.plan:
-        return _shown(first, caller)
-    plan, began = first.plan.id, time.time()
+async def _submit_and_wait(yard: Yard, bell: Bell, caller: Caller, submission: Submission, seconds: float) -> Receipt:
+    def store() -> Receipt | tuple[str, int]:
+        request = _submit(yard, submission)
+        with yard.database.reading() as connection:
+            plan = seconds and receipts.waiting_plan(connection, request)
+            return (plan, request) if plan else receipts.get(connection, request)
+
+    stored = await run_in_threadpool(store)
+    if isinstance(stored, Receipt):
+        return stored
+    return await _await(yard, bell, caller, *stored, seconds=seconds, until="done")
+
+
+async def _await(
+    yard: Yard, bell: Bell, caller: Caller, plan: str, request: int, *, seconds: float, until: Until
+) -> Receipt:
+    began = time.time()
 
     def look() -> Receipt:
         with yard.database.reading() as connection:
             caller.confirm(connection)
             receipt = receipts.get(connection, request)
-        if not enough(receipt) and (failure := trouble.since(yard, plan, began)):
+        if not _is_enough(receipt, until) and (failure := trouble.since(yard, plan, began)):
             raise Refusal(failure, receipt.plan)
         return receipt
 
-    return _shown(await bell.until(look, enough, wait, plan), caller)
+    return await bell.until(look, lambda receipt: _is_enough(receipt, until), seconds, plan, after=request)
+
+
+def _is_enough(receipt: Receipt, until: Until) -> bool:
+    plan = receipt.plan
+    held_up = plan and plan.error and plan.error.code in {Stuck.code, CleanupIncomplete.code}
+    has_ended_afar = plan and plan.unreachable and plan.state in {"applied", "cancelled"}
+    return bool(held_up or has_ended_afar or getattr(receipt, until))
 
 
 def read_receipt(yard: Yard, request: int) -> Receipt:
@@ -133,15 +162,24 @@ def _submission(asked: log.Asked, kind: type[requests.Request], plan: str, data:
     return Submission(asked.id, kind.event_type, plan, data, caller=asked.by, traceparent=asked.traceparent)
 
 
-def _submit(yard: Yard, submission: Submission) -> Receipt:
-    repeats.check(yard, submission)
-    return read_receipt(yard, submit(yard, submission))
+def _submit(yard: Yard, submission: Submission) -> int:
+    """Unless it makes a plan, its subject may be a prefix."""
+    with yard.database.reading() as connection:
+        if requests.REQUESTS[submission.type] in VERBS.values():
+            submission = replace(submission, subject=records.full_id(connection, submission.subject))
+        repeats.check(connection, submission)
+    return submit(yard, submission)
 
 
 def _accepted(receipt: Receipt, caller: Caller) -> Receipt:
     if receipt.rejected and receipt.error:
         raise Refusal(receipt.error.exception(), receipt.plan)
     return _shown(receipt, caller)
+
+
+def _sent(receipt: Receipt, status: int) -> Response:
+    """Or FastAPI would validate it once more."""
+    return Response(receipt.model_dump_json(), status, media_type="application/json")
 
 
 def _shown(receipt: Receipt, caller: Caller) -> Receipt:

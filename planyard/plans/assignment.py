@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from datetime import timedelta
 from typing import Any
 
-from sqlalchemy import Connection, delete, func, insert, select, update
+from sqlalchemy import Connection, bindparam, delete, func, insert, select, update
 
 from planyard.errors import Cancelled
 from planyard.events import outcomes
@@ -25,6 +25,45 @@ from planyard.plans.transitions import advance, enqueue, happen
 _WORK: dict[str, type[Payload]] = {**REQUESTS, outcomes.PlanApplied.event_type: outcomes.PlanApplied}
 _LONGEST_BACK_OFF = 5
 _pending = requests.c.outcome.is_(None)
+_plan, _request = bindparam("plan", type_=plans.c.id.type), bindparam("request", type_=requests.c.sequence.type)
+
+_CHANGE_REQUEST = update(requests).where(requests.c.sequence == _request)
+_RAISE_FENCE = update(plans).where(plans.c.id == _plan).values(fence=plans.c.fence + 1)
+_STANDING = (
+    select(plans.c.fence, plans.c.version, requests.c.outcome)
+    .join(requests, requests.c.subject == plans.c.id)
+    .where(requests.c.sequence == _request)
+)
+_CANCELLED = select(plans.c.id).where(plans.c.id.in_(bindparam("plans")), plans.c.state == "cancelled")
+_JOURNAL = select(journals.c.entry).where(journals.c.plan_id == _plan)
+_ADD_JOURNAL, _ADD_CLAIM = insert(journals), insert(claims)
+_DROP_JOURNAL = delete(journals).where((journals.c.plan_id == _plan) | (journals.c.leader == _plan))
+_DROP_CLAIMS = delete(claims).where(claims.c.plan_id == _plan)
+_CLAIMANTS = select(plans.c.id, plans.c.state).join(claims).where(claims.c.identity.in_(bindparam("identities")))
+_SEATS = (
+    select(journals, requests.c.sequence, requests.c.id, requests.c.traceparent)
+    .join(requests, requests.c.subject == journals.c.plan_id)
+    .where(journals.c.leader == _plan, requests.c.type == ApplyRequested.event_type, _pending)
+    .order_by(requests.c.sequence)
+)
+_riders = select(journals.c.plan_id).where(journals.c.leader == _plan)
+_RESOLVES = select(requests.c.sequence).where(
+    (requests.c.subject == _plan) | requests.c.subject.in_(_riders),
+    requests.c.type == ResolveRequested.event_type,
+    _pending,
+)
+_DUE = (
+    select(plans.c.host, plans.c.id)
+    .join(requests, requests.c.subject == plans.c.id)
+    .where(_pending, requests.c.due_at <= bindparam("now"), ~line.HELD_BACK, ~records.IS_UNREACHABLE)
+    .order_by(requests.c.sequence)
+)
+_WAITING = (
+    select(requests.c.subject)
+    .where(_pending, requests.c.waiting)
+    .order_by(requests.c.sequence)
+    .limit(bindparam("limit"))
+)
 
 
 class Superseded(Exception):
@@ -45,6 +84,8 @@ class Assignment:
     asked: Asked
     request: Payload
     attempts: int
+    # Its journal was written by an earlier attempt.
+    resumed: bool = False
     met: set[str] = field(default_factory=set)
 
     def finish(self, outcome: Payload, *, leaving_its_attempt: bool = False) -> None:
@@ -53,17 +94,19 @@ class Assignment:
             ending = isinstance(outcome, outcomes.Failure | outcomes.PlanCleanedUp | outcomes.PlanRetained)
             if plan.state == "cancelled" and not ending:
                 raise states.refusal(plan.id, plan.state)
-            if leaving_its_attempt:
-                entry = connection.execute(select(journals.c.entry).where(journals.c.plan_id == plan.id)).scalar_one()
+            entry = _journal(connection, plan.id)
+            if entry and leaving_its_attempt:
                 abandoned = {"attempt": entry["attempt"], "applying": isinstance(self.request, ApplyRequested)}
                 connection.execute(update(plans).where(plans.c.id == plan.id).values(abandoned=abandoned))
-            seats = self._seats(connection)
-            _drop_journal(connection, plan)
+            seats = [] if entry is None else self._seats(connection)
+            if entry is not None:
+                _drop_journal(connection, plan)
             holds.release(connection, plan.id)
             _answer(connection, plan, self.sequence, self.asked, outcome)
+            riders = records.by_id(connection, [seat.plan_id for seat in seats])
             for seat in seats:
                 own = self._for_rider(outcome, seat.plan_id) or outcomes.PlanApplied(applied=seat.entry)
-                _answer(connection, records.get(connection, seat.plan_id), seat.sequence, line.asking(seat), own)
+                _answer(connection, riders[seat.plan_id], seat.sequence, line.asking(seat), own)
                 self.met.add(seat.plan_id)
 
     def refuse(self, rider: Waiting, outcome: outcomes.Failure) -> None:
@@ -86,7 +129,7 @@ class Assignment:
         """Wait for another plan; this does not count as an attempt."""
         changes = {"attempts": self.attempts - 1, "waiting": True, "due_at": now() + timedelta(seconds=seconds)}
         with self._writing() as (connection, _):
-            connection.execute(update(requests).where(requests.c.sequence == self.sequence).values(changes))
+            connection.execute(_CHANGE_REQUEST, {"request": self.sequence, **changes})
 
     def check_wanted(self, riders: Collection[str] = ()) -> None:
         """Raise Cancelled if the plan has been, and StartOver if one of the riders has."""
@@ -95,8 +138,7 @@ class Assignment:
 
     def journal(self) -> dict[str, Any] | None:
         with self.database.reading() as connection:
-            row = connection.execute(select(journals).where(journals.c.plan_id == self.plan.id)).first()
-        return dict(row.entry) if row else None
+            return _journal(connection, self.plan.id)
 
     def is_given_up(self) -> bool:
         with self.database.reading() as connection:
@@ -116,18 +158,16 @@ class Assignment:
             riders = entry.get("riders", {})
             self._check_wanted(connection, riders)
             # By a plan on another host, which has come between.
-            is_claimed = connection.execute(select(claims).where(claims.c.identity.in_(identities))).first()
+            is_claimed = connection.execute(_CLAIMANTS, {"identities": list(identities)}).first()
             if is_claimed or (len(identities) > 1 and holds.have_readers(connection, identities)):
                 raise StartOver
             advance(connection, plan)
-            for rider in records.load(connection, select(plans).where(plans.c.id.in_(riders))):
+            for rider in records.by_id(connection, riders).values():
                 advance(connection, rider)
-                connection.execute(
-                    insert(journals), {"plan_id": rider.id, "leader": plan.id, "entry": riders[rider.id]}
-                )
-            connection.execute(insert(journals), {"plan_id": plan.id, "entry": entry})
+                connection.execute(_ADD_JOURNAL, {"plan_id": rider.id, "leader": plan.id, "entry": riders[rider.id]})
+            connection.execute(_ADD_JOURNAL, {"plan_id": plan.id, "entry": entry})
             for identity in identities:
-                connection.execute(insert(claims), {"identity": identity, "plan_id": plan.id})
+                connection.execute(_ADD_CLAIM, {"identity": identity, "plan_id": plan.id})
 
     def rewrite_journal(self, entry: dict[str, Any]) -> None:
         with self._writing() as (connection, plan):
@@ -142,23 +182,20 @@ class Assignment:
 
     def rival(self, identities: Collection[str]) -> tuple[str, states.State] | None:
         """Another plan whose journal is open on one of these resources, and its state."""
-        claimed = select(plans.c.id, plans.c.state).join(claims).where(claims.c.identity.in_(identities))
         with self.database.reading() as connection:
-            row = connection.execute(claimed.where(plans.c.id != self.plan.id)).first()
-        return (row.id, row.state) if row else None
+            claimants = connection.execute(_CLAIMANTS, {"identities": list(identities)}).all()
+        return next(((plan, state) for plan, state in claimants if plan != self.plan.id), None)
 
     @contextmanager
     def _writing(self) -> Iterator[tuple[Connection, Plan]]:
         with self.database.writing() as connection:
-            plan = records.get(connection, self.plan.id)
-            answered = connection.scalar(select(requests.c.outcome).where(requests.c.sequence == self.sequence))
-            if plan.fence != self.plan.fence or answered:
+            found = connection.execute(_STANDING, {"request": self.sequence}).first()
+            if not found or found.fence != self.plan.fence or found.outcome:
                 raise Superseded
-            yield connection, plan
+            yield connection, self.plan if found.version == self.plan.version else records.get(connection, self.plan.id)
 
     def _check_wanted(self, connection: Connection, riders: Collection[str]) -> None:
-        concerned = plans.c.id.in_([self.plan.id, *riders])
-        cancelled = connection.scalars(select(plans.c.id).where(concerned, plans.c.state == "cancelled")).all()
+        cancelled = connection.scalars(_CANCELLED, {"plans": [self.plan.id, *riders]}).all()
         if self.plan.id in cancelled:
             raise Cancelled("it was cancelled")
         if cancelled:
@@ -166,11 +203,7 @@ class Assignment:
 
     def _seats(self, connection: Connection) -> Sequence[Any]:
         """The riders of this plan's journal, with their requests."""
-        applying = (requests.c.subject == journals.c.plan_id, requests.c.type == ApplyRequested.event_type, _pending)
-        seats = select(journals, requests.c.sequence, requests.c.id, requests.c.traceparent).where(
-            journals.c.leader == self.plan.id, *applying
-        )
-        return connection.execute(seats.order_by(requests.c.sequence)).all()
+        return connection.execute(_SEATS, {"plan": self.plan.id}).all()
 
     def _for_rider(self, payload: Payload, rider: str) -> outcomes.Failure | None:
         if not isinstance(payload, outcomes.Failure):
@@ -181,18 +214,18 @@ class Assignment:
 
 def take(database: Database, plan: str) -> Assignment | None:
     """Take up the plan's oldest pending request, if due. The attempt is counted now, as it may kill the worker."""
-    with database.writing() as connection:
+    # A power cut that loses the count and the fence also ends every worker that they guard against.
+    with database.writing(durable=False) as connection:
         row = line.oldest_request(connection, plan)
         if row is None or row.held_back or not (row.waiting or row.due_at <= now()):
             return None
         back_off = timedelta(seconds=min(0.25 * 2 ** min(row.attempts, 10), _LONGEST_BACK_OFF))
         attempt = {"attempts": row.attempts + 1, "waiting": False, "due_at": now() + back_off, "started_at": now()}
-        connection.execute(update(requests).where(requests.c.sequence == row.sequence).values(attempt))
-        connection.execute(update(plans).where(plans.c.id == plan).values(fence=plans.c.fence + 1))
-        request = _WORK[row.type].model_validate(row.data)
-        return Assignment(
-            database, records.get(connection, plan), row.sequence, line.asking(row), request, row.attempts + 1
-        )
+        connection.execute(_CHANGE_REQUEST, {"request": row.sequence, **attempt})
+        connection.execute(_RAISE_FENCE, {"plan": plan})
+        request, resumed = _WORK[row.type].model_validate(row.data), _journal(connection, plan) is not None
+        found = records.get(connection, plan)
+        return Assignment(database, found, row.sequence, line.asking(row), request, row.attempts + 1, resumed)
 
 
 def has_due_work(connection: Connection, plan: str) -> bool:
@@ -207,24 +240,19 @@ def is_held_back(connection: Connection, plan: str) -> bool:
 
 def due_plans(connection: Connection) -> dict[str, list[str]]:
     """By host, for those that are up."""
-    due = (
-        select(plans.c.host, plans.c.id).join(requests, requests.c.subject == plans.c.id).order_by(requests.c.sequence)
-    )
     found: dict[str, list[str]] = {}
-    wanted = _pending, requests.c.due_at <= now(), ~line.HELD_BACK, ~records.IS_UNREACHABLE
-    for host, plan in dict.fromkeys(connection.execute(due.where(*wanted))):
+    for host, plan in dict.fromkeys(connection.execute(_DUE, {"now": now()})):
         found.setdefault(host, []).append(plan)
     return found
 
 
 def waiting_plans(connection: Connection, limit: int) -> list[str]:
-    waiting = select(requests.c.subject).where(_pending, requests.c.waiting).order_by(requests.c.sequence)
-    return list(connection.scalars(waiting.limit(limit)))
+    return list(connection.scalars(_WAITING, {"limit": limit}))
 
 
 def _answer(connection: Connection, plan: Plan, sequence: int, asked: Asked, outcome: Payload) -> None:
     event = happen(connection, plan, outcome, asked)
-    connection.execute(update(requests).where(requests.c.sequence == sequence).values(outcome=int(event.sequence)))
+    connection.execute(_CHANGE_REQUEST, {"request": sequence, "outcome": int(event.sequence)})
     if isinstance(outcome, outcomes.PlanApplied | outcomes.ApplyFailed):
         line.leave(connection, sequence, landed=isinstance(outcome, outcomes.PlanApplied))
     if event.type in _WORK:
@@ -232,12 +260,13 @@ def _answer(connection: Connection, plan: Plan, sequence: int, asked: Asked, out
 
 
 def _is_given_up(connection: Connection, plan: str) -> bool:
-    riders = select(journals.c.plan_id).where(journals.c.leader == plan)
-    in_batch = (requests.c.subject == plan) | requests.c.subject.in_(riders)
-    asked = select(requests).where(in_batch, requests.c.type == ResolveRequested.event_type)
-    return connection.execute(asked.where(_pending)).first() is not None
+    return connection.execute(_RESOLVES, {"plan": plan}).first() is not None
+
+
+def _journal(connection: Connection, plan: str) -> dict[str, Any] | None:
+    return connection.execute(_JOURNAL, {"plan": plan}).scalar()
 
 
 def _drop_journal(connection: Connection, plan: Plan) -> None:
-    connection.execute(delete(claims).where(claims.c.plan_id == plan.id))
-    connection.execute(delete(journals).where((journals.c.plan_id == plan.id) | (journals.c.leader == plan.id)))
+    connection.execute(_DROP_CLAIMS, {"plan": plan.id})
+    connection.execute(_DROP_JOURNAL, {"plan": plan.id})

@@ -50,7 +50,8 @@ class Broker:
         return f"{QUEUE}.{host}" if self._by_host else QUEUE
 
     def wake(self, plan: str, host: str, *, urgent: bool = False) -> None:
-        self.celery.send_task(WAKE, args=[plan], queue=self.queue(host), priority=_URGENT if urgent else _ORDINARY)
+        priority = _URGENT if urgent else _ORDINARY
+        self.celery.send_task(WAKE, args=[plan], queue=self.queue(host), priority=priority, ignore_result=True)
 
     def backlog(self, host: str) -> int:
         return sum(self.redis.llen(self.queue(host) + ending) for ending in ("", f"#{_ORDINARY}"))

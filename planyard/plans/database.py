@@ -35,7 +35,8 @@ class Database(ABC):
         """One consistent view."""
 
     @abstractmethod
-    def writing(self) -> AbstractContextManager[Connection]: ...
+    def writing(self, *, durable: bool = True) -> AbstractContextManager[Connection]:
+        """Unless `durable`, a power cut of a local yard may undo it, until the next durable write."""
 
     def migrate(self) -> None:
         """Create or upgrade the schema, in one transaction."""
@@ -81,10 +82,14 @@ class SqliteDatabase(Database):
             yield connection
 
     @contextmanager
-    def writing(self) -> Iterator[Connection]:
+    def writing(self, *, durable: bool = True) -> Iterator[Connection]:
         reserve.draw(self._path.parent)
         # Threads queue here, as SQLite's own waiting is by ever longer sleeps.
         with self._turn, self.engine.begin() as connection:
+            if connection.info.get("durable") != durable:
+                connection.info.pop("durable", None)  # unknown, should the pragma fail
+                connection.exec_driver_sql(f"PRAGMA synchronous={'FULL' if durable else 'NORMAL'}")
+                connection.info["durable"] = durable
             connection.exec_driver_sql("BEGIN IMMEDIATE")
             yield connection
 
@@ -127,7 +132,7 @@ class PostgresDatabase(Database):
             yield connection
 
     @contextmanager
-    def writing(self) -> Iterator[Connection]:
+    def writing(self, *, durable: bool = True) -> Iterator[Connection]:  # noqa: ARG002 - workers outlive a server's crash
         # Threads queue here, or waiting writers would use up the connections.
         with self._turn, self.engine.begin() as connection:
             connection.exec_driver_sql(f"SELECT pg_advisory_xact_lock({_TURN})")

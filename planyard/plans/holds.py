@@ -5,10 +5,12 @@ They keep a plan from being opened or refreshed on half of an apply.
 
 from collections.abc import Collection
 
-from sqlalchemy import Connection, delete, insert, select
+from sqlalchemy import Connection, bindparam, delete, insert, select
 
 from planyard.plans.line import HELD_BACK
 from planyard.plans.tables import holds, hosts, plans, requests
+
+_RELEASE = delete(holds).where(holds.c.plan_id == bindparam("plan"))
 
 
 def take(connection: Connection, plan: str, identities: Collection[str], *, shared: bool) -> bool:
@@ -34,4 +36,4 @@ def are_held(connection: Connection, plan: str) -> bool:
 
 def release(connection: Connection, plan: str) -> bool:
     """False if they had lapsed."""
-    return bool(connection.execute(delete(holds).where(holds.c.plan_id == plan)).rowcount)
+    return bool(connection.execute(_RELEASE, {"plan": plan}).rowcount)

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from sqlalchemy import Connection, delete, exists, func, insert, select, update
+from sqlalchemy import Connection, bindparam, delete, exists, func, insert, select, update
 
 from planyard import sources
 from planyard.events.requests import ApplyRequested
@@ -32,6 +32,33 @@ HELD_BACK = _has_journal.where(journals.c.leader.is_not(None)) | (
     )
 )
 
+_OLDEST = (
+    select(requests, HELD_BACK.label("held_back"))
+    .where(requests.c.subject == bindparam("plan"), requests.c.outcome.is_(None))
+    .order_by(requests.c.sequence)
+    .limit(1)
+)
+_JOIN = insert(line)
+_LEAVE = delete(line).where(line.c.sequence == bindparam("request"))
+_MEND = (
+    update(line)
+    .where(line.c.lane.in_(select(_ahead.c.lane).where(_ahead.c.sequence == bindparam("request"))))
+    .where(line.c.broken_at.is_not(None))
+    .values(broken_at=None)
+)
+_firsts = select(func.min(_ahead.c.sequence)).group_by(_ahead.c.lane)
+_HEADS = select(line.c.plan_id).where(line.c.sequence.in_(_firsts)).distinct()
+_LANES = select(line.c.lane).where(line.c.plan_id == bindparam("plan"))
+_BEHIND = (
+    select(line.c.plan_id, line.c.sequence)
+    .join(plans)
+    .where(plans.c.state == "applying", line.c.lane.in_(bindparam("lanes")), line.c.sequence > bindparam("after"))
+    .distinct()
+    .order_by(line.c.sequence)
+    .limit(bindparam("limit"))
+)
+_BROKEN_AT = select(func.max(line.c.broken_at)).where(line.c.plan_id == bindparam("plan"))
+
 
 @dataclass(frozen=True)
 class Waiting:
@@ -56,31 +83,28 @@ def lanes(plan: Plan) -> set[str]:
 
 def join(connection: Connection, plan: Plan, sequence: int) -> None:
     for lane in lanes(plan):
-        connection.execute(insert(line), {"plan_id": plan.id, "lane": lane, "sequence": sequence})
+        connection.execute(_JOIN, {"plan_id": plan.id, "lane": lane, "sequence": sequence})
 
 
 def leave(connection: Connection, sequence: int, *, landed: bool) -> None:
-    own = line.c.sequence == sequence
     if landed:  # so the source may be mended
-        marked = line.c.lane.in_(select(line.c.lane).where(own)), line.c.broken_at.is_not(None)
-        connection.execute(update(line).where(*marked).values(broken_at=None))
-    connection.execute(delete(line).where(own))
+        connection.execute(_MEND, {"request": sequence})
+    connection.execute(_LEAVE, {"request": sequence})
 
 
 def heads(connection: Connection) -> list[str]:
     """The plans that are first in some lane."""
-    first = select(func.min(_ahead.c.sequence)).group_by(_ahead.c.lane)
-    return list(connection.scalars(select(line.c.plan_id).where(line.c.sequence.in_(first)).distinct()))
+    return list(connection.scalars(_HEADS))
 
 
 def behind(connection: Connection, leader: Plan, after: int, limit: int) -> list[Waiting]:
     """The next plans that could land with the leader. None may pass one that cannot, which would starve it."""
     wanted = _lanes_in_line(connection, leader.id)
-    later = select(line.c.plan_id, line.c.sequence).join(plans).where(plans.c.state == "applying")
-    later = later.where(line.c.lane.in_(wanted), line.c.sequence > after).distinct().order_by(line.c.sequence)
+    later = connection.execute(_BEHIND, {"lanes": list(wanted), "after": after, "limit": limit}).all()
+    loaded = records.by_id(connection, [plan_id for plan_id, _ in later])
     found = []
-    for plan_id, sequence in connection.execute(later.limit(limit)).all():
-        plan, request = records.get(connection, plan_id), oldest_request(connection, plan_id)
+    for plan_id, sequence in later:
+        plan, request = loaded[plan_id], oldest_request(connection, plan_id)
         if (plan.host, _lanes_in_line(connection, plan_id), request.sequence) != (leader.host, wanted, sequence):
             break
         found.append(Waiting(plan, sequence, asking(request), ApplyRequested.model_validate(request.data)))
@@ -93,15 +117,12 @@ def mark_broken(connection: Connection, waiting: list[str], footing: str) -> Non
 
 
 def broken_at(connection: Connection, plan: str) -> str | None:
-    return connection.execute(select(func.max(line.c.broken_at)).where(line.c.plan_id == plan)).scalar()
+    return connection.execute(_BROKEN_AT, {"plan": plan}).scalar()
 
 
 def oldest_request(connection: Connection, plan: str) -> Any:  # noqa: ANN401 - a row
     """Of those that are pending; `held_back` says whether it must wait."""
-    query = select(requests, HELD_BACK.label("held_back")).where(
-        requests.c.subject == plan, requests.c.outcome.is_(None)
-    )
-    return connection.execute(query.order_by(requests.c.sequence).limit(1)).first()
+    return connection.execute(_OLDEST, {"plan": plan}).first()
 
 
 def asking(request: Any) -> Asked:  # noqa: ANN401 - a row of `requests`
@@ -109,4 +130,4 @@ def asking(request: Any) -> Asked:  # noqa: ANN401 - a row of `requests`
 
 
 def _lanes_in_line(connection: Connection, plan: str) -> set[str]:
-    return set(connection.scalars(select(line.c.lane).where(line.c.plan_id == plan)))
+    return set(connection.scalars(_LANES, {"plan": plan}))

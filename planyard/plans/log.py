@@ -3,7 +3,7 @@
 import uuid
 from dataclasses import dataclass
 
-from sqlalchemy import Connection, insert, select, update
+from sqlalchemy import Connection, bindparam, insert, select, update
 
 from planyard.events.envelope import Event, Payload, sequence_text
 from planyard.events.streams import EVENTS_KEPT, Streams
@@ -11,6 +11,16 @@ from planyard.plans.database import Database
 from planyard.plans.tables import counter, events, now
 
 _BATCH = 500
+_NEXT = update(counter).values(sequence=counter.c.sequence + 1).returning(counter.c.sequence)
+_LAST = select(counter.c.sequence)
+_ADD = insert(events)
+_PAGE = (
+    select(events.c.sequence, events.c.body)
+    .where(events.c.sequence > bindparam("after"))
+    .order_by(events.c.sequence)
+    .limit(bindparam("limit"))
+)
+_PAGE_OF_PLAN = _PAGE.where(events.c.subject == bindparam("plan"))
 
 
 @dataclass(frozen=True)
@@ -26,8 +36,7 @@ def append(
     connection: Connection, payload: Payload, subject: str | None, asked: Asked, *, answering: bool = False
 ) -> Event:
     """The request itself, or an answer to it."""
-    taken = update(counter).values(sequence=counter.c.sequence + 1).returning(counter.c.sequence)
-    sequence = connection.execute(taken).scalar_one()
+    sequence = connection.execute(_NEXT).scalar_one()
     event = Event(
         id=str(uuid.uuid4()) if answering else asked.id,
         type=payload.event_type,
@@ -39,22 +48,18 @@ def append(
         traceparent=asked.traceparent,
         data=payload.model_dump(mode="json"),
     )
-    connection.execute(
-        insert(events), {"sequence": sequence, "subject": subject, "time": event.time, "body": event.dumps()}
-    )
+    connection.execute(_ADD, {"sequence": sequence, "subject": subject, "time": event.time, "body": event.dumps()})
     return event
 
 
 def last(connection: Connection) -> int:
-    return int(connection.execute(select(counter.c.sequence)).scalar_one())
+    return int(connection.execute(_LAST).scalar_one())
 
 
 def read(connection: Connection, after: int, limit: int, subject: str | None = None) -> list[tuple[int, str]]:
     """Sequences and events as JSON, oldest first."""
-    query = select(events.c.sequence, events.c.body).where(events.c.sequence > after)
-    if subject is not None:
-        query = query.where(events.c.subject == subject)
-    return [(row.sequence, row.body) for row in connection.execute(query.order_by(events.c.sequence).limit(limit))]
+    query, given = _PAGE if subject is None else _PAGE_OF_PLAN, {"after": after, "limit": limit, "plan": subject}
+    return [(sequence, body) for sequence, body in connection.execute(query, given).all()]
 
 
 def mirror(database: Database, streams: Streams) -> None:
@@ -62,9 +67,9 @@ def mirror(database: Database, streams: Streams) -> None:
     while True:
         top = streams.top()
         with database.reading() as connection:
-            newest = last(connection)
-            missing = read(connection, top or newest - EVENTS_KEPT, _BATCH)
-        if top > newest:
+            missing = read(connection, top or last(connection) - EVENTS_KEPT, _BATCH)
+            is_ahead = not missing and top > last(connection)
+        if is_ahead:
             # Someone else wrote to the stream, and Redis takes no id below its top.
             streams.discard_events()
         elif not missing or (streams.append(top, missing) and len(missing) < _BATCH):

@@ -3,7 +3,7 @@
 import json
 from typing import Any
 
-from sqlalchemy import Connection, select
+from sqlalchemy import Connection, bindparam, select
 
 from planyard.errors import NotFound
 from planyard.events.outcomes import PlanApplied
@@ -11,6 +11,12 @@ from planyard.events.values import Error, Value
 from planyard.plans import records
 from planyard.plans.records import Plan
 from planyard.plans.tables import events, requests
+
+_REQUEST = (
+    select(requests.c.subject, requests.c.type, events.c.body)
+    .outerjoin_from(requests, events, events.c.sequence == requests.c.outcome)
+    .where(requests.c.sequence == bindparam("request"))
+)
 
 
 class Receipt(Value):
@@ -30,9 +36,7 @@ class Receipt(Value):
 
 
 def get(connection: Connection, sequence: int) -> Receipt:
-    answered = requests.outerjoin(events, events.c.sequence == requests.c.outcome)
-    query = select(requests.c.subject, requests.c.type, events.c.body).select_from(answered)
-    row = connection.execute(query.where(requests.c.sequence == sequence)).first()
+    row = connection.execute(_REQUEST, {"request": sequence}).first()
     if row is None:
         raise NotFound(f"there is no request {sequence}")
     outcome = json.loads(row.body) if row.body else None
@@ -47,6 +51,12 @@ def get(connection: Connection, sequence: int) -> Receipt:
         error=outcome and outcome["data"].get("error"),
         plan=plan,
     )
+
+
+def waiting_plan(connection: Connection, sequence: int) -> str | None:
+    """The plan of a request that has no outcome yet."""
+    row = connection.execute(_REQUEST, {"request": sequence}).first()
+    return row.subject if row and not row.body else None
 
 
 def latest(connection: Connection, plan: Plan) -> Receipt:

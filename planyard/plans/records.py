@@ -1,14 +1,14 @@
 """Plans as they are read."""
 
 import json
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Any
+from typing import Any, NamedTuple
 
 from pydantic import Field
 from pydantic_core import from_json
-from sqlalchemy import JSON, Connection, Select, Text, cast, exists, func, select
+from sqlalchemy import JSON, Column, ColumnElement, Connection, Select, Text, bindparam, cast, exists, func, select
 
 from planyard import urls
 from planyard.errors import BadRequest, NotFound
@@ -29,6 +29,34 @@ _PLACES = (
     .join(_ahead, (_ahead.c.lane == tables.line.c.lane) & (_ahead.c.sequence <= tables.line.c.sequence))
     .group_by(tables.line.c.plan_id)
 )
+
+
+class _Queries(NamedTuple):
+    """What is asked to load some plans."""
+
+    rows: Select[Any]
+    labels: Select[Any]
+    checkpoints: Select[Any]
+    places: Select[Any]
+
+    @classmethod
+    def of(cls, query: Select[Any], among: Callable[[Column[str]], ColumnElement[bool]]) -> "_Queries":
+        label, saved = tables.labels.c, tables.checkpoints.c
+        return cls(
+            query.with_only_columns(*_COLUMNS.values()),
+            select(label.plan_id, label.key, label.value).where(among(label.plan_id)),
+            select(saved.plan_id, saved.number, saved.name, saved.created_at)
+            .where(among(saved.plan_id))
+            .order_by(saved.plan_id, saved.number),
+            _PLACES.where(among(tables.line.c.plan_id)),
+        )
+
+
+# Here and elsewhere, what every request runs is built once: building a statement takes several times as long.
+_ONE = _Queries.of(select(plans).where(plans.c.id == bindparam("plan")), lambda key: key == bindparam("plan"))
+_SEVERAL = _Queries.of(select(plans).where(plans.c.id.in_(bindparam("plans"))), lambda key: key.in_(bindparam("plans")))
+_ID = select(plans.c.id).where(plans.c.id == bindparam("plan"))
+_COUNT_UNFINISHED = select(func.count()).where(IS_UNFINISHED)
 
 
 class Plan(Value):
@@ -112,24 +140,38 @@ def variable_for(resource: str) -> str:
 
 
 def find(connection: Connection, plan: str) -> Plan | None:
-    return next(iter(load(connection, select(plans).where(plans.c.id == plan))), None)
+    return _load(connection, _ONE, {"plan": plan}).get(plan)
+
+
+def by_id(connection: Connection, ids: Collection[str]) -> dict[str, Plan]:
+    return _load(connection, _SEVERAL, {"plans": list(ids)}) if ids else {}
 
 
 def get(connection: Connection, plan: str) -> Plan:
     if found := find(connection, plan):
         return found
-    raise NotFound(f"there is no plan {plan!r}", hint="`planyard list` shows the plans")
+    raise _unknown(plan)
 
 
 def resolve(connection: Connection, typed: str) -> Plan:
-    """By id, or by a unique prefix of a generated id."""
-    if found := find(connection, typed):
-        return found
+    return find(connection, typed) or get(connection, full_id(connection, typed))
+
+
+def full_id(connection: Connection, typed: str) -> str:
+    """From an id, or from a unique prefix of a generated id."""
+    if connection.scalar(_ID, {"plan": typed}):
+        return typed
     starts_so = func.substr(plans.c.id, 1, len(typed)) == typed
     ids = connection.scalars(select(plans.c.id).where(starts_so, plans.c.generated).limit(4)).all() if typed else []
     if len(ids) > 1:
         raise BadRequest(f"{typed!r} begins several plans' ids, such as {', '.join(ids)}", hint="type more of it")
-    return get(connection, ids[0] if ids else typed)
+    if not ids:
+        raise _unknown(typed)
+    return str(ids[0])
+
+
+def _unknown(plan: str) -> NotFound:
+    return NotFound(f"there is no plan {plan!r}", hint="`planyard list` shows the plans")
 
 
 @dataclass(frozen=True)
@@ -155,37 +197,38 @@ def matching(connection: Connection, wanted: Selection, after: int, limit: int) 
     for key, value in wanted.labels:
         label = tables.labels.c
         query = query.where(exists().where(label.plan_id == plans.c.id, label.key == key, label.value == value))
-    return load(connection, query, query.with_only_columns(plans.c.id))
+    # For many plans, selecting their ids again is quicker than sending them back one by one.
+    ids = query.with_only_columns(plans.c.id)
+    return list(_load(connection, _Queries.of(query, lambda key: key.in_(ids)), {}).values())
 
 
 def count_unfinished(connection: Connection) -> int:
-    return connection.execute(select(func.count()).where(IS_UNFINISHED)).scalar_one()
+    return connection.execute(_COUNT_UNFINISHED).scalar_one()
 
 
-def load(connection: Connection, query: Select[Any], ids: Select[Any] | None = None) -> list[Plan]:
-    """`ids` selects the same plans' ids, which for many is quicker than sending them back one by one."""
+def load(connection: Connection, query: Select[Any]) -> list[Plan]:
+    ids = connection.scalars(query.with_only_columns(plans.c.id)).all()
+    found = by_id(connection, ids)
+    return [found[plan] for plan in ids]
+
+
+def _load(connection: Connection, queries: _Queries, given: dict[str, Any]) -> dict[str, Plan]:
     found: dict[str, dict[str, Any]] = {}
-    for row in connection.execute(query.with_only_columns(*_COLUMNS.values())).all():
+    for row in connection.execute(queries.rows, given).all():
         fields: dict[str, Any] = dict(zip(_COLUMNS, row, strict=True), labels={}, checkpoints=[])
         for name in _JSON:
             fields[name] = fields[name] and _parsed(fields[name])
         found[fields["id"]] = fields
     if not found:
-        return []
-    among = list(found) if ids is None else ids
-    label = tables.labels.c
-    labels = select(label.plan_id, label.key, label.value).where(label.plan_id.in_(among))
-    for plan, key, value in connection.execute(labels).all():
+        return {}
+    for plan, key, value in connection.execute(queries.labels, given).all():
         found[plan]["labels"][key] = value
-    saved = select(tables.checkpoints).where(tables.checkpoints.c.plan_id.in_(among))
-    for row in connection.execute(saved.order_by(tables.checkpoints.c.number)).all():
-        found[row.plan_id]["checkpoints"].append(
-            {"id": f"c-{row.number}", "name": row.name, "created_at": row.created_at}
-        )
-    if applying := [plan for plan, fields in found.items() if fields["state"] == "applying"]:
-        for plan, place in connection.execute(_PLACES.where(tables.line.c.plan_id.in_(applying))):
-            found[plan]["place"] = place
-    return [Plan.model_validate(fields) for fields in found.values()]
+    for plan, number, name, created_at in connection.execute(queries.checkpoints, given).all():
+        found[plan]["checkpoints"].append({"id": f"c-{number}", "name": name, "created_at": created_at})
+    if applying := {plan for plan, fields in found.items() if fields["state"] == "applying"}:
+        for plan, place in connection.execute(queries.places, given).all():
+            found[plan]["place"] = place if plan in applying else None
+    return {plan: Plan.model_validate(fields) for plan, fields in found.items()}
 
 
 def _parsed(text: str) -> object:

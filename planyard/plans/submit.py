@@ -2,10 +2,11 @@
 
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import structlog
 from pydantic import ValidationError
-from sqlalchemy import Connection, select, update
+from sqlalchemy import Connection, bindparam, select, update
 from sqlalchemy.exc import DBAPIError
 
 from planyard import config, tracing
@@ -13,7 +14,7 @@ from planyard.errors import AlreadyDone, BadRequest, LimitExceeded, NotFound, Pl
 from planyard.events import requests
 from planyard.events.outcomes import RequestRejected
 from planyard.events.values import Error
-from planyard.plans import line, log, opening, records, reverting, states, tables, tokens
+from planyard.plans import assignment, line, log, opening, records, reverting, states, tables, tokens
 from planyard.plans.placement import FleetPlacement, Placement
 from planyard.plans.records import Plan
 from planyard.plans.resources import Setting
@@ -22,6 +23,11 @@ from planyard.plans.transitions import enqueue, happen
 from planyard.plans.yard import Yard
 
 logger = structlog.get_logger(__name__)
+
+_known = tables.requests.c
+_EARLIER = select(_known.sequence, _known.outcome, _known.data).where(
+    _known.subject == bindparam("subject"), _known.type == bindparam("type"), _known.id == bindparam("id")
+)
 
 
 @dataclass(frozen=True)
@@ -40,6 +46,15 @@ class Submission:
     def asked(self) -> log.Asked:
         return log.Asked(self.id, self.caller, self.traceparent)
 
+    @property
+    def identity(self) -> dict[str, str]:
+        """What it shares with itself when it is sent again."""
+        return {"subject": self.subject, "type": self.type, "id": self.id}
+
+
+def earlier(connection: Connection, submission: Submission) -> Any:  # noqa: ANN401 - a row
+    return connection.execute(_EARLIER, submission.identity).first()
+
 
 def submit(yard: Yard, submission: Submission, fault: PlanyardError | None = None) -> int:
     """Returns the request's sequence, which for a rejected one is its rejection's. `fault` rejects it outright."""
@@ -49,10 +64,8 @@ def submit(yard: Yard, submission: Submission, fault: PlanyardError | None = Non
 
 def _submit(yard: Yard, submission: Submission, fault: PlanyardError | None) -> int:
     with yard.database.writing() as connection:
-        known = tables.requests.c
-        same = (known.subject == submission.subject, known.type == submission.type, known.id == submission.id)
-        if earlier := connection.scalar(select(known.sequence).where(*same)):
-            return int(earlier)
+        if known := earlier(connection, submission):
+            return int(known.sequence)
         try:
             with connection.begin_nested():
                 sequence, accepted = _accept(connection, yard, submission, fault), True
@@ -65,7 +78,10 @@ def _submit(yard: Yard, submission: Submission, fault: PlanyardError | None) -> 
             logger.exception("a request could not be examined", request=submission.id)
             unexpected = PlanyardError(f"unexpected {type(error).__name__}", hint="the server's log has the details")
             sequence, accepted = _reject(connection, submission, unexpected), False
-    yard.announce(submission.subject if accepted else None, urgent=submission.type == requests.PlanCancelled.event_type)
+        # One that joins a line is woken by the plan ahead of it.
+        is_apply = submission.type == requests.ApplyRequested.event_type
+        is_due = accepted and not (is_apply and assignment.is_held_back(connection, submission.subject))
+    yard.announce(submission.subject if is_due else None, urgent=submission.type == requests.PlanCancelled.event_type)
     return sequence
 
 
@@ -152,5 +168,4 @@ def _hurry(connection: Connection, plan: Plan) -> list[str]:
 def _reject(connection: Connection, submission: Submission, error: PlanyardError) -> int:
     rejection = RequestRejected(error=Error.of(error), request_type=submission.type or None)
     event = log.append(connection, rejection, submission.subject or None, submission.asked, answering=True)
-    identity = {"subject": submission.subject, "type": submission.type, "id": submission.id}
-    return enqueue(connection, event, **identity, data={}, outcome=int(event.sequence))
+    return enqueue(connection, event, **submission.identity, data={}, outcome=int(event.sequence))

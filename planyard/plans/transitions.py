@@ -3,7 +3,7 @@
 from datetime import timedelta
 from typing import Any
 
-from sqlalchemy import Connection, delete, insert, select, update
+from sqlalchemy import Connection, bindparam, delete, insert, select, update
 
 from planyard.errors import WrongState
 from planyard.events import outcomes, requests
@@ -14,6 +14,11 @@ from planyard.plans.database import Database
 from planyard.plans.records import Plan
 from planyard.plans.states import LEADS_TO
 from planyard.plans.tables import now, plans
+
+_ADVANCE = update(plans).where(plans.c.id == bindparam("plan"), plans.c.version == bindparam("known"))
+_ENQUEUE = insert(tables.requests)
+_ADD_CHECKPOINT = insert(tables.checkpoints)
+_DROP_CHECKPOINTS = delete(tables.checkpoints).where(tables.checkpoints.c.plan_id == bindparam("plan"))
 
 
 def happen(connection: Connection, plan: Plan, payload: Payload, asked: log.Asked) -> Event:
@@ -31,8 +36,7 @@ def advance(connection: Connection, plan: Plan, **changes: object) -> None:
     """Change a plan by compare-and-set on its version."""
     moment = now()
     stamped = {"version": plan.version + 1, "updated_at": moment, "expires_at": moment + timedelta(seconds=plan.ttl)}
-    unchanged = update(plans).where(plans.c.id == plan.id, plans.c.version == plan.version)
-    if not connection.execute(unchanged.values(**stamped, **changes)).rowcount:
+    if not connection.execute(_ADVANCE, {"plan": plan.id, "known": plan.version, **stamped, **changes}).rowcount:
         raise WrongState(f"plan {plan.id} was changed by another request just now", hint="try again")
 
 
@@ -49,9 +53,7 @@ def enqueue(connection: Connection, event: Event, **overrides: object) -> int:
     row = {"subject": event.subject, "type": event.type, "id": event.id, "data": event.data, "due_at": event.time}
     row |= {"traceparent": event.traceparent}
     sequence = int(event.sequence)
-    connection.execute(
-        insert(tables.requests), row | {"sequence": sequence, "attempts": 0, "waiting": False} | overrides
-    )
+    connection.execute(_ENQUEUE, row | {"sequence": sequence, "attempts": 0, "waiting": False} | overrides)
     return sequence
 
 
@@ -78,14 +80,14 @@ def _own_changes(connection: Connection, plan: Plan, payload: Payload, data: dic
         case outcomes.PlanRetained(until=until, reason=reason):
             return {"cleanup": "retained", "retained_until": until, "retained_reason": reason}
         case outcomes.PlanCleanedUp():
-            connection.execute(delete(tables.checkpoints).where(tables.checkpoints.c.plan_id == plan.id))
+            connection.execute(_DROP_CHECKPOINTS, {"plan": plan.id})
             return {"cleanup": "done", "retained_until": None, "retained_reason": None}
     return {}
 
 
 def _add_checkpoint(connection: Connection, plan: Plan, checkpoint: Checkpoint) -> None:
     row = {"number": len(plan.checkpoints) + 1, "name": checkpoint.name, "created_at": checkpoint.created_at}
-    connection.execute(insert(tables.checkpoints).values(plan_id=plan.id, base=plan.base, **row))
+    connection.execute(_ADD_CHECKPOINT, {"plan_id": plan.id, "base": plan.base, **row})
 
 
 def _base_at(connection: Connection, plan: Plan, checkpoint: str) -> str | None:

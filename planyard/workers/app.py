@@ -1,5 +1,6 @@
 """The Celery worker."""
 
+import gc
 import os
 import signal
 import threading
@@ -68,6 +69,8 @@ def main(host: str | None = None) -> None:
         workers = config.YardSettings().workers  # each request reports the config's fault
     flags = ["--without-gossip", "--without-mingle", "--without-heartbeat", f"--concurrency={workers}"]
     flags += [f"--queues={yard.broker.queue(host)}", f"--hostname=planyard@{host or '%h'}"]
+    # Or each child's collections would walk, and so copy, all that it shares with the others.
+    gc.freeze()
     build(yard).worker_main(["--quiet", "worker", "--pool=prefork", *flags])
 
 

@@ -106,7 +106,8 @@ def _handle(work: Assignment, handling: Handling, job: Job, fault: PlanyardError
         work.finish(handling.handler(job, work.request))
         return
     try:
-        work.check_wanted()
+        if work.plan.state == "cancelled":
+            work.check_wanted()
         if fault and not job.resumed:  # what a journal promises depends on no setting
             raise fault
         if work.attempts > MOST_ATTEMPTS and not job.resumed:
@@ -147,8 +148,8 @@ def _job(yard: Yard, work: Assignment) -> tuple[Job, BadConfig | None]:
         settings, fault = config.Config(), error
     in_fleet = yard.fleet is not None
     site = Site(yard.home, work.plan.id, settings.limits.plan_disk, work.plan.base)
-    sandboxes, resumed = SandboxManager(site, work.plan.resources), work.journal() is not None
-    return Job(work, sandboxes, SqlJournal(work, in_fleet=in_fleet), settings, resumed, yard.announce, in_fleet), fault
+    sandboxes, journal = SandboxManager(site, work.plan.resources), SqlJournal(work, in_fleet=in_fleet)
+    return Job(work, sandboxes, journal, settings, work.resumed, yard.announce, in_fleet), fault
 
 
 def _wake_those_waiting(yard: Yard, work: Assignment) -> None:
@@ -156,7 +157,8 @@ def _wake_those_waiting(yard: Yard, work: Assignment) -> None:
         freed = [*line.heads(connection), *work.met] if isinstance(work.request, ApplyRequested) else []
         due = [plan for plan in dict.fromkeys(freed) if assignment.has_due_work(connection, plan)]
         waiting = assignment.waiting_plans(connection, limit=2)
-    yard.announce(*(plan for plan in (*due, *waiting) if plan != work.plan.id))
+    if others := [plan for plan in (*due, *waiting) if plan != work.plan.id]:
+        yard.announce(*others)
 
 
 def wake_if_due(yard: Yard, plan: str) -> None:
