@@ -7,6 +7,7 @@ import re
 import tomllib
 from collections.abc import Iterator
 from datetime import timedelta
+from functools import lru_cache
 from pathlib import Path, PurePosixPath
 from typing import Annotated, Any, Literal
 
@@ -204,7 +205,7 @@ def load(home: Home) -> Config:
     path = home.config
     hint = "mend it; `planyard config` checks it"
     try:
-        config = Config.model_validate(_overridden(_read(path), EnvSettingsSource(_Environment)()))
+        config = _parsed(_read(path), _variables())
         resources = {
             name: settings.model_copy(update={"source": sources.canonical(settings.source, path.parent)})
             for name, settings in config.resources.items()
@@ -236,12 +237,22 @@ def complaints(error: ValidationError) -> Iterator[str]:
         yield f"{where}: {what}" if where else what
 
 
-def _read(path: Path) -> dict[str, Any]:
+@lru_cache(maxsize=1)
+def _parsed(text: str, _variables: object) -> Config:
+    """`_variables` is for the cache alone; pydantic reads the environment itself."""
+    return Config.model_validate(_overridden(tomllib.loads(text), EnvSettingsSource(_Environment)()))
+
+
+def _variables() -> tuple[tuple[str, str], ...]:
+    return tuple((name, os.environ[name]) for name in os.environ if name.upper().startswith("PLANYARD_"))
+
+
+def _read(path: Path) -> str:
     if not os.path.lexists(path) and not os.environ.get("PLANYARD_CONFIG"):
-        return {}
+        return ""
     if path.stat().st_size > _LARGEST_FILE:
         raise ValueError("larger than 1 MiB, the limit for a config")
-    return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    return path.read_text(encoding="utf-8-sig")
 
 
 def _overridden(written: dict[str, Any], overrides: dict[str, Any]) -> dict[str, Any]:

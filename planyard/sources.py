@@ -4,7 +4,7 @@ import os
 import re
 import sqlite3
 import stat
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
@@ -52,13 +52,24 @@ def identity(address: str) -> str:
 
 def repository(address: str) -> str:
     """The same for all worktrees of one git repository; for any other source, its identity."""
-    import git
+    if path := path_of(address):
+        with suppress(OSError, ValueError):
+            folder = path / ".git"
+            if folder.is_file():
+                folder = path / _line_of(folder).removeprefix("gitdir: ")
+            for own in (folder, path):
+                common = own / _line_of(own / "commondir") if (own / "commondir").is_file() else own
+                if _holds_git(common):
+                    return os.path.realpath(common)
+    return identity(address)
 
-    try:
-        with git.Repo(path_of(address) or os.devnull, expand_vars=False) as found:
-            return os.path.realpath(found.common_dir)
-    except (git.GitError, OSError):
-        return identity(address)
+
+def _line_of(file: Path) -> str:
+    return os.fsdecode(file.read_bytes().rstrip(b"\r\n"))
+
+
+def _holds_git(path: Path) -> bool:
+    return (path / "HEAD").is_file() and (path / "objects").is_dir() and (path / "refs").is_dir()
 
 
 def path_of(address: str) -> Path | None:
@@ -141,8 +152,7 @@ def _folder(path: Path) -> Source:
     if not stat.S_ISDIR(path.stat().st_mode):
         raise BadSource(f"{path} is not a folder", hint=f"name the folder that holds it, {path.parent}")
     name = _name_from(path.name.removesuffix(".git") or path.parent.name)
-    is_bare = (path / "HEAD").is_file() and (path / "objects").is_dir() and (path / "refs").is_dir()
-    if is_bare:
+    if _holds_git(path):
         return Source(str(path), name, ("git_worktree",))
     if (path / ".git").exists():
         return Source(str(path), name, ("git_worktree", "copy_on_write", "overlay"))
