@@ -70,11 +70,12 @@ class Connection:
             time.sleep(pause)
             pause = min(pause * 1.2, 0.2)
 
-    def open(self, request: Json) -> Json:
-        return self.call("/v1/plans", request)
+    def open(self, request: Json, *, linger: bool = False) -> Json:
+        return self.call(f"/v1/plans{_lingering(wanted=linger)}", request)
 
-    def submit(self, plan: str, action: str, request: Json) -> Json:
-        return self.call(f"{_path(plan)}/{action}", request)
+    def submit(self, plan: str, action: str, request: Json, *, linger: bool = False) -> Json:
+        """With `linger`, an outcome that comes soon is in the receipt, which saves asking for it."""
+        return self.call(f"{_path(plan)}/{action}{_lingering(wanted=linger)}", request)
 
     def receipt(self, request: int, wait: float, until: str) -> Json:
         return self.call(f"/v1/requests/{request}?wait={wait:.3f}&until={until}")
@@ -118,6 +119,11 @@ class Connection:
             for event in page:
                 query["after"] = int(event["sequence"])
                 yield event
+
+
+def _lingering(*, wanted: bool) -> str:
+    # A caller that may stop waiting has to hear first that its request is stored.
+    return "?wait=1" if wanted and UNWANTED.get() is None else ""
 
 
 def _encode(query: Json) -> str:

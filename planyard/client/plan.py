@@ -183,15 +183,15 @@ class Plan(PlanView):
         words = [sys.executable, "-P", "-m", "planyard", "exec", self.id, "--", *command]
         return subprocess.run(words, env=variables, **options)  # noqa: PLW1510 - `check` is the caller's
 
-    def _ask(self, action: str, **request: object) -> Ticket:
+    def _ask(self, action: str, *, linger: bool = False, **request: object) -> Ticket:
         with raising(self):
-            ticket = waiting.submit(self._connection, self.id, action, request, until="done")
+            ticket = waiting.submit(self._connection, self.id, action, request, until="done", linger=linger)
         self.data.update(ticket.receipt["plan"])
         self._is_given_up |= action == "cancel"
         return ticket
 
     def _do(self, action: str, *, wait: bool = True, **request: object) -> Json:
-        ticket = self._ask(action, **request)
+        ticket = self._ask(action, linger=wait, **request)
         return self._settle(ticket).outcome.get("data", {}) if wait else {}
 
     def _settle(self, ticket: Ticket, deadline: float = math.inf) -> Result:

@@ -59,9 +59,11 @@ class Ticket:
         return Result(plan, outcome=outcome, pending=not receipt[self.until], repeated=self.repeated)
 
 
-def submit(connection: Connection, plan: str, action: str, request: Json, until: Until = "settled") -> Ticket:
+def submit(
+    connection: Connection, plan: str, action: str, request: Json, until: Until = "settled", *, linger: bool = False
+) -> Ticket:
     try:
-        return Ticket(connection.submit(plan, action, request), until=until)
+        return Ticket(connection.submit(plan, action, request, linger=linger), until=until)
     except Refused as refusal:
         if not isinstance(refusal.error, AlreadyDone):
             raise

@@ -65,7 +65,7 @@ class Yard:
             request["ttl"] = f"{math.ceil(ttl.total_seconds())}s"
         request |= {"near": own_host(self._home)} if self._is_remote else {"directory": str(Path.cwd())}
         with raising():
-            ticket = Ticket(self._connection.open(request | {"resources": wanted}))
+            ticket = Ticket(self._connection.open(request | {"resources": wanted}, linger=True))
         plan = Plan(self._connection, ticket.receipt["plan"])
         plan.warnings = plan._settle(ticket).outcome.get("data", {}).get("warnings", [])
         for warning in plan.warnings:
@@ -140,7 +140,7 @@ class Yard:
         tickets = []
         for plan in plans:
             with noting(plan):
-                tickets.append((plan, plan._ask(action, **request)))
+                tickets.append((plan, plan._ask(action, linger=False, **request)))
         for plan, ticket in tickets:
             with noting(plan):
                 plan._settle(ticket)

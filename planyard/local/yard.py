@@ -1,4 +1,4 @@
-"""Starts, inspects and stops the local yard. Finding that it runs costs two locks and one small read."""
+"""Starts, inspects and stops the local yard. Finding that it still runs costs one `stat`."""
 
 import fcntl
 import os
@@ -25,6 +25,7 @@ class LocalYard:
         self.home = home
         self._say = say
         self._heeds_failures_from = time.time()
+        self._vetted: object = None
 
     @property
     def address(self) -> Path:
@@ -35,11 +36,15 @@ class LocalYard:
         return {"PLANYARD_HOME": str(self.home.path), "PLANYARD_URL": ""}
 
     def ensure(self) -> None:
+        """A server that was found to do is not looked into again, until `check` says that it may be gone."""
+        if (server := self._server()) and server == self._vetted:
+            return
         with self._control() as lock:
             if self._claim(lock):
                 from planyard.local import starting
 
                 starting.detach(self.home, lock.fileno(), starting.prepare(self.home, self._say))
+        self._vetted = server
 
     def check_home(self) -> None:
         if self.home.host_file.exists():
@@ -49,6 +54,7 @@ class LocalYard:
             )
 
     def check(self) -> None:
+        self._vetted = None
         record = Record.read(self.home)
         if record.failure and record.failed_at >= self._heeds_failures_from:
             from planyard.config import describe
@@ -115,6 +121,14 @@ class LocalYard:
             "processes": [{"role": role, "pid": pid} for role, pid in found],
             "error": record.failure,
         }
+
+    def _server(self) -> object:
+        """Differs for each start of the server, which makes its socket anew."""
+        try:
+            found = self.address.stat()
+        except OSError:
+            return None
+        return found.st_ino, found.st_ctime_ns, self.home.config
 
     @contextmanager
     def _control(self) -> Iterator[IO[bytes]]:
