@@ -6,8 +6,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from fastapi import APIRouter, Body, Response
+from fastapi import APIRouter, Body, Query, Response
 from pydantic import Field
+from sqlalchemy import Connection
 from starlette.concurrency import run_in_threadpool
 
 from planyard.api import repeats, threads
@@ -17,9 +18,10 @@ from planyard.api.guard import Caller
 from planyard.api.problems import Refusal
 from planyard.errors import AlreadyDone, BadRequest, CleanupIncomplete, NotFound, Stuck, readable
 from planyard.events import requests
+from planyard.events.values import Value
 from planyard.plans import log, opening, receipts, records, reverting, tokens, trouble
 from planyard.plans.receipts import Receipt
-from planyard.plans.submit import Submission, submit
+from planyard.plans.submit import Submission, submit, submit_all
 from planyard.plans.yard import Yard
 
 router = APIRouter(prefix="/v1")
@@ -38,6 +40,20 @@ VERBS: dict[str, type[requests.Request]] = {
     "cancel": requests.PlanCancelled,
     "resolve": requests.ResolveRequested,
 }
+_MOST_AT_ONCE = 128
+
+
+class Applies(Value):
+    """`data` is the body of each one's apply."""
+
+    plans: list[requests.Word] = Field(min_length=1, max_length=_MOST_AT_ONCE)
+    data: dict[str, Any] = Field(default_factory=dict)
+
+
+class Receipts(Value):
+    """In the order asked."""
+
+    receipts: list[Receipt]
 
 
 def scope_of(verb: str) -> tokens.Scope:
@@ -91,6 +107,25 @@ def _add_route(verb: str, kind: type[requests.Request]) -> None:
 
 for _verb, _kind in VERBS.items():
     _add_route(_verb, _kind)
+
+
+@router.post("/applies", status_code=202, response_model=Receipts, **needs(scope_of("apply")))
+def apply_all(yard: TheYard, caller: TheCaller, asked: Asked, wanted: Applies) -> Response:
+    """Ask for several applies at once. A rejection is the `error` of its receipt."""
+    with yard.database.reading() as connection:
+        submissions = [
+            _checked(connection, _submission(asked, requests.ApplyRequested, plan, wanted.data))
+            for plan in wanted.plans
+        ]
+    return _sent(_read_receipts(yard, caller, submit_all(yard, submissions)), 202)
+
+
+@router.get("/requests", response_model=Receipts)
+def list_receipts(
+    yard: TheYard, caller: TheCaller, request: Annotated[list[Sequence], Query(min_length=1, max_length=_MOST_AT_ONCE)]
+) -> Response:
+    """Several receipts as they are now."""
+    return _sent(_read_receipts(yard, caller, request), 200)
 
 
 @router.get("/plans/{plan}/request")
@@ -158,17 +193,27 @@ def read_receipt(yard: Yard, request: int) -> Receipt:
         return receipts.get(connection, request)
 
 
+def _read_receipts(yard: Yard, caller: Caller, wanted: list[int]) -> Receipts:
+    with yard.database.reading() as connection:
+        return Receipts(receipts=[_shown(each, caller) for each in receipts.several(connection, wanted)])
+
+
 def _submission(asked: log.Asked, kind: type[requests.Request], plan: str, data: dict[str, Any]) -> Submission:
     return Submission(asked.id, kind.event_type, plan, data, caller=asked.by, traceparent=asked.traceparent)
 
 
 def _submit(yard: Yard, submission: Submission) -> int:
-    """Unless it makes a plan, its subject may be a prefix."""
     with yard.database.reading() as connection:
-        if requests.REQUESTS[submission.type] in VERBS.values():
-            submission = replace(submission, subject=records.full_id(connection, submission.subject))
-        repeats.check(connection, submission)
+        submission = _checked(connection, submission)
     return submit(yard, submission)
+
+
+def _checked(connection: Connection, submission: Submission) -> Submission:
+    """Unless it makes a plan, its subject may be a prefix."""
+    if requests.REQUESTS[submission.type] in VERBS.values():
+        submission = replace(submission, subject=records.full_id(connection, submission.subject))
+    repeats.check(connection, submission)
+    return submission
 
 
 def _accepted(receipt: Receipt, caller: Caller) -> Receipt:
@@ -177,9 +222,9 @@ def _accepted(receipt: Receipt, caller: Caller) -> Receipt:
     return _shown(receipt, caller)
 
 
-def _sent(receipt: Receipt, status: int) -> Response:
+def _sent(answer: Value, status: int) -> Response:
     """Or FastAPI would validate it once more."""
-    return Response(receipt.model_dump_json(), status, media_type="application/json")
+    return Response(answer.model_dump_json(), status, media_type="application/json")
 
 
 def _shown(receipt: Receipt, caller: Caller) -> Receipt:

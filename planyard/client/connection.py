@@ -16,6 +16,7 @@ LONG_POLL_SECONDS = 5
 # Set for a call that another thread may give up on.
 UNWANTED: ContextVar["threading.Event | None"] = ContextVar("unwanted", default=None)
 _PAGE = 1000
+_MOST_AT_ONCE = 128
 _FIRST_CONTACT_SECONDS = 10
 
 
@@ -76,6 +77,16 @@ class Connection:
     def submit(self, plan: str, action: str, request: Json, *, linger: bool = False) -> Json:
         """With `linger`, an outcome that comes soon is in the receipt, which saves asking for it."""
         return self.call(f"{_path(plan)}/{action}{_lingering(wanted=linger)}", request)
+
+    def apply_all(self, plans: Sequence[str], request: Json) -> Iterator[Json]:
+        for start in range(0, len(plans), _MOST_AT_ONCE):
+            body = {"plans": plans[start : start + _MOST_AT_ONCE], "data": request}
+            yield from self.call("/v1/applies", body)["receipts"]
+
+    def receipts(self, requests: Sequence[int]) -> Iterator[Json]:
+        for start in range(0, len(requests), _MOST_AT_ONCE):
+            query = {"request": requests[start : start + _MOST_AT_ONCE]}
+            yield from self.call(f"/v1/requests?{_encode(query)}")["receipts"]
 
     def receipt(self, request: int, wait: float, until: str) -> Json:
         return self.call(f"/v1/requests/{request}?wait={wait:.3f}&until={until}")

@@ -2,6 +2,7 @@
 
 import math
 import time
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
@@ -68,6 +69,21 @@ def submit(
         if not isinstance(refusal.error, AlreadyDone):
             raise
     return Ticket(connection.latest_receipt(plan), repeated=True, until=until)
+
+
+def apply_all(connection: Connection, plans: Sequence[str], request: Json) -> Iterator[Ticket]:
+    for receipt in connection.apply_all(plans, request):
+        if receipt["error"] and receipt["error"]["code"] == AlreadyDone.code:
+            yield Ticket(connection.latest_receipt(receipt["plan"]["id"]), repeated=True, until="done")
+        else:
+            yield Ticket(receipt, until="done")
+
+
+def renewed(connection: Connection, tickets: Sequence[Ticket]) -> list[Ticket]:
+    """With the receipts of those that were pending as they are now."""
+    pending = [ticket.receipt["request"] for ticket in tickets if ticket.result().pending]
+    found = {receipt["request"]: receipt for receipt in connection.receipts(pending)}
+    return [replace(ticket, receipt=found.get(ticket.receipt["request"], ticket.receipt)) for ticket in tickets]
 
 
 def wait(connection: Connection, ticket: Ticket, deadline: float = math.inf) -> Result:

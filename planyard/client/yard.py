@@ -9,6 +9,7 @@ from datetime import timedelta
 from pathlib import Path
 from typing import Any, TypedDict, Unpack
 
+from planyard.client import waiting
 from planyard.client.connection import Connection
 from planyard.client.plan import Plan, raising
 from planyard.client.remote import RemoteYard
@@ -94,11 +95,23 @@ class Yard:
 
     def apply(self, plans: Iterable[Plan | str], message: str | None = None) -> list[Plan]:
         """Request all at once. Returns each plan as it ended; one that was not applied has an `error`."""
-        return self._for_all(plans, "apply", message=message)
+        found, asked = self._found(plans), []
+        with raising():
+            tickets = waiting.apply_all(self._connection, [plan.id for plan in found], {"message": message})
+            for plan, ticket in zip(found, tickets, strict=True):
+                plan.data.update(ticket.receipt["plan"])
+                asked.append((plan, ticket))
+        self._settle_all(asked)
+        return found
 
     def cancel(self, plans: Iterable[Plan | str], *, keep: bool = False) -> list[Plan]:
         """As `apply`."""
-        return self._for_all(plans, "cancel", keep=keep)
+        found, asked = self._found(plans), []
+        for plan in found:
+            with _noting(plan):
+                asked.append((plan, plan._ask("cancel", keep=keep)))
+        self._settle_all(asked)
+        return found
 
     def events(self, *, after: int = 0, plan: str | None = None, follow: bool = True) -> Iterator[Event]:
         """The events after a sequence, in order. With `follow` it waits for more, through any restart of the yard."""
@@ -125,23 +138,28 @@ class Yard:
         with raising():
             self._connection.drain(host, draining=not undo)
 
-    def _for_all(self, given: Iterable[Plan | str], action: str, **request: object) -> list[Plan]:
-        plans = [self.get(each) if isinstance(each, str) else each for each in given]
+    def _found(self, given: Iterable[Plan | str]) -> list[Plan]:
+        return [self.get(each) if isinstance(each, str) else each for each in given]
 
-        @contextmanager
-        def noting(plan: Plan) -> Iterator[None]:
-            try:
-                yield
-            except PlanyardError as error:
-                if error.plan is None:  # it is the yard that fails, not this plan
-                    raise
-                plan.data["error"] = error.to_json()
-
-        tickets = []
-        for plan in plans:
-            with noting(plan):
-                tickets.append((plan, plan._ask(action, linger=False, **request)))
-        for plan, ticket in tickets:
-            with noting(plan):
+    def _settle_all(self, asked: list[tuple[Plan, Ticket]]) -> None:
+        if not asked:
+            return
+        # By the time that the last has ended most others have too, and one look finds them all.
+        *others, (last, its_ticket) = asked
+        with _noting(last):
+            last._settle(its_ticket)
+        with raising():
+            tickets = waiting.renewed(self._connection, [ticket for _, ticket in others])
+        for (plan, _), ticket in zip(others, tickets, strict=True):
+            with _noting(plan):
                 plan._settle(ticket)
-        return plans
+
+
+@contextmanager
+def _noting(plan: Plan) -> Iterator[None]:
+    try:
+        yield
+    except PlanyardError as error:
+        if error.plan is None:  # it is the yard that fails, not this plan
+            raise
+        plan.data["error"] = error.to_json()

@@ -1,6 +1,7 @@
 """How far a request has come."""
 
 import json
+from collections.abc import Sequence
 from typing import Any
 
 from sqlalchemy import Connection, bindparam, select
@@ -36,11 +37,24 @@ class Receipt(Value):
 
 
 def get(connection: Connection, sequence: int) -> Receipt:
-    row = connection.execute(_REQUEST, {"request": sequence}).first()
-    if row is None:
-        raise NotFound(f"there is no request {sequence}")
+    row = _request(connection, sequence)
+    return _receipt(sequence, row, records.find(connection, row.subject))
+
+
+def several(connection: Connection, sequences: Sequence[int]) -> list[Receipt]:
+    rows = {sequence: _request(connection, sequence) for sequence in sequences}
+    plans = records.by_id(connection, {row.subject for row in rows.values()})
+    return [_receipt(each, rows[each], plans.get(rows[each].subject)) for each in sequences]
+
+
+def _request(connection: Connection, sequence: int) -> Any:  # noqa: ANN401 - a row
+    if row := connection.execute(_REQUEST, {"request": sequence}).first():
+        return row
+    raise NotFound(f"there is no request {sequence}")
+
+
+def _receipt(sequence: int, row: Any, plan: Plan | None) -> Receipt:  # noqa: ANN401
     outcome = json.loads(row.body) if row.body else None
-    plan = records.find(connection, row.subject)
     cleaning = bool(outcome and outcome["type"] == PlanApplied.event_type and plan and plan.cleanup == "pending")
     return Receipt(
         request=sequence,
@@ -55,8 +69,8 @@ def get(connection: Connection, sequence: int) -> Receipt:
 
 def waiting_plan(connection: Connection, sequence: int) -> str | None:
     """The plan of a request that has no outcome yet."""
-    row = connection.execute(_REQUEST, {"request": sequence}).first()
-    return row.subject if row and not row.body else None
+    row = _request(connection, sequence)
+    return None if row.body else str(row.subject)
 
 
 def latest(connection: Connection, plan: Plan) -> Receipt:

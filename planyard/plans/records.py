@@ -8,7 +8,20 @@ from typing import Any, NamedTuple
 
 from pydantic import Field
 from pydantic_core import from_json
-from sqlalchemy import JSON, Column, ColumnElement, Connection, Select, Text, bindparam, cast, exists, func, select
+from sqlalchemy import (
+    JSON,
+    Column,
+    ColumnElement,
+    Connection,
+    Executable,
+    Select,
+    Text,
+    bindparam,
+    cast,
+    exists,
+    func,
+    select,
+)
 
 from planyard import urls
 from planyard.errors import BadRequest, NotFound
@@ -34,10 +47,10 @@ _PLACES = (
 class _Queries(NamedTuple):
     """What is asked to load some plans."""
 
-    rows: Select[Any]
-    labels: Select[Any]
-    checkpoints: Select[Any]
-    places: Select[Any]
+    rows: Executable
+    labels: Executable
+    checkpoints: Executable
+    places: Executable
 
     @classmethod
     def of(cls, query: Select[Any], among: Callable[[Column[str]], ColumnElement[bool]]) -> "_Queries":

@@ -1,5 +1,7 @@
 """The one way in: a request is accepted or rejected in one transaction, once however often it is sent."""
 
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -58,31 +60,53 @@ def earlier(connection: Connection, submission: Submission) -> Any:  # noqa: ANN
 
 def submit(yard: Yard, submission: Submission, fault: PlanyardError | None = None) -> int:
     """Returns the request's sequence, which for a rejected one is its rejection's. `fault` rejects it outright."""
-    with tracing.span(f"submit {submission.type}", submission.traceparent, plan=submission.subject) as traceparent:
-        return _submit(yard, replace(submission, traceparent=traceparent), fault)
-
-
-def _submit(yard: Yard, submission: Submission, fault: PlanyardError | None) -> int:
-    with yard.database.writing() as connection:
-        if known := earlier(connection, submission):
-            return int(known.sequence)
-        try:
-            with connection.begin_nested():
-                sequence, accepted = _accept(connection, yard, submission, fault), True
-        except PlanyardError as error:
-            sequence, accepted = _reject(connection, submission, error), False
-        except DBAPIError:
-            raise
-        except Exception as error:
-            # Raising would leave the request at the head of its stream, in the way of all later ones.
-            logger.exception("a request could not be examined", request=submission.id)
-            unexpected = PlanyardError(f"unexpected {type(error).__name__}", hint="the server's log has the details")
-            sequence, accepted = _reject(connection, submission, unexpected), False
-        # One that joins a line is woken by the plan ahead of it.
-        is_apply = submission.type == requests.ApplyRequested.event_type
-        is_due = accepted and not (is_apply and assignment.is_held_back(connection, submission.subject))
-    yard.announce(submission.subject if is_due else None, urgent=submission.type == requests.PlanCancelled.event_type)
+    with _traced(submission) as traced:
+        with yard.database.writing() as connection:
+            sequence, due = _store(connection, yard, traced, fault)
+        yard.announce(due, urgent=submission.type == requests.PlanCancelled.event_type)
     return sequence
+
+
+def submit_all(yard: Yard, submissions: Iterable[Submission]) -> list[int]:
+    """In one transaction. Each is still accepted or rejected by itself."""
+    stored = []
+    with yard.database.writing() as connection:
+        for submission in submissions:
+            with _traced(submission) as traced:
+                stored.append(_store(connection, yard, traced, None))
+    yard.announce(*(due for _, due in stored))
+    return [sequence for sequence, _ in stored]
+
+
+@contextmanager
+def _traced(submission: Submission) -> Iterator[Submission]:
+    with tracing.span(f"submit {submission.type}", submission.traceparent, plan=submission.subject) as traceparent:
+        yield replace(submission, traceparent=traceparent)
+
+
+def _store(
+    connection: Connection, yard: Yard, submission: Submission, fault: PlanyardError | None
+) -> tuple[int, str | None]:
+    """Returns the request's sequence, and the plan to wake."""
+    if known := earlier(connection, submission):
+        return int(known.sequence), None
+    try:
+        with connection.begin_nested():
+            sequence = _accept(connection, yard, submission, fault)
+    except PlanyardError as error:
+        return _reject(connection, submission, error), None
+    except DBAPIError:
+        raise
+    except Exception as error:
+        # Raising would leave the request at the head of its stream, in the way of all later ones.
+        logger.exception("a request could not be examined", request=submission.id)
+        unexpected = PlanyardError(f"unexpected {type(error).__name__}", hint="the server's log has the details")
+        return _reject(connection, submission, unexpected), None
+    # One that joins a line is woken by the plan ahead of it.
+    is_apply = submission.type == requests.ApplyRequested.event_type
+    return sequence, None if is_apply and assignment.is_held_back(
+        connection, submission.subject
+    ) else submission.subject
 
 
 def _accept(connection: Connection, yard: Yard, submission: Submission, fault: PlanyardError | None) -> int:

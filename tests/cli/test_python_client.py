@@ -83,6 +83,18 @@ def test_errors_are_typed_and_carry_the_conflicts_and_the_plan(yard, cli):
             mistake()
 
 
+def test_a_client_goes_on_with_a_yard_that_was_restarted(yard, cli):
+    plan = yard.open({"data": cli.directory()})
+    plan.checkpoint()
+    cli("down")
+    cli("list")
+    plan.checkpoint()
+    os.kill(cli.pids("server")[0], signal.SIGKILL)
+
+    assert plan.checkpoint().id == "c-3"
+    plan.cancel()
+
+
 def test_events_go_on_through_a_restart_of_the_server_with_none_missed(yard, cli):
     plan = yard.open({"data": cli.directory()})
     events = yard.events(plan=plan.id)

@@ -34,6 +34,29 @@ def test_a_request_repeated_with_its_key_acts_once_and_is_the_latest(yard, folde
     assert first == second == yard.get(f"/v1/plans/{plan['id']}/request")
 
 
+def test_a_request_that_waits_is_answered_with_its_outcome_and_so_is_its_repeat(yard, folder):
+    plan = yard.open(data=folder)
+    first, second = (yard.post(f"/v1/plans/{plan['id'][:-1]}/checkpoints?wait=50", key="same") for _ in range(2))
+
+    assert (first["outcome"]["type"], second) == ("CHECKPOINT_CREATED", first)
+    assert yard.story(plan) == ["CHECKPOINT_REQUESTED", "CHECKPOINT_CREATED"]
+
+
+def test_applies_sent_together_act_once_and_each_is_accepted_or_rejected_by_itself(yard, folder):
+    plans = [yard.open(data=folder) for _ in range(3)]
+    ids = [plan["id"] for plan in plans]
+    yard.do(plans[1], "cancel")
+    with pytest.raises(Refused, match="no plan 'nobody'"):
+        yard.post("/v1/applies", plans=[*ids, "nobody"])
+
+    first, second = (yard.post("/v1/applies", key="same", plans=ids)["receipts"] for _ in range(2))
+    ended = [yard.wait(receipt) for receipt in first]
+
+    assert yard.get("/v1/requests", request=[receipt["request"] for receipt in second])["receipts"] == ended
+    assert [each["error"] and each["error"]["code"] for each in ended] == [None, "cancelled", None]
+    assert yard.story(plans[0]) == yard.story(plans[2]) == ["PLAN_APPLY_REQUESTED", "PLAN_APPLIED", "PLAN_CLEANED_UP"]
+
+
 def test_a_follower_is_given_the_next_event(yard, folder):
     plan = yard.open(data=folder)
     last = int(yard.events(plan)[-1]["sequence"])

@@ -48,6 +48,11 @@ def test_a_retry_repeats_its_key_and_the_next_request_has_another(yard):
     assert following not in attempts
 
 
+def test_an_answer_that_breaks_off_is_asked_for_again(yard):
+    yard.answers += [("200 -\r\nContent-Length: 99\r\nNote:", '{"id": '), (200, '{"id": "p-1"}')]
+    assert Connection(yard).plan("p-1") == {"id": "p-1"}
+
+
 def test_a_yard_that_stays_unavailable_is_given_up_on(yard):
     yard.answers.append(BUSY)
     with pytest.raises(Unavailable, match="busy"):
