@@ -10,8 +10,8 @@ from redis.lock import Lock
 from planyard.plans.yard import Yard
 from planyard.sandbox import locks
 
-# A killed worker's plan is free again after this long.
-LIFE_SECONDS = 5
+# A killed worker's plan is free again after this long. It can be short, since a live holder that loses it is safe.
+LIFE_SECONDS = 2
 
 
 def key(plan: str) -> str:
