@@ -1,8 +1,14 @@
 """The yard's server process: the HTTP API, with the intake, the sweeper and the webhooks beside it."""
 
+import asyncio
 import gc
 import os
 import signal
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from types import FrameType
 from typing import Any
 
 import uvicorn
@@ -56,7 +62,31 @@ def _run(yard: Yard, **listening: Any) -> None:  # noqa: ANN401
     repeat("gc", lambda: collecting.collect_when_due(yard), pause=2)
     application = app.build(yard, bell)
     gc.freeze()
-    uvicorn.run(application, log_config=None, access_log=False, timeout_graceful_shutdown=1, **listening)
+    settings = uvicorn.Config(application, log_config=None, access_log=False, timeout_graceful_shutdown=1, **listening)
+    server = _Server(settings)
+    with suppress(KeyboardInterrupt):
+        server.run()
+    if not server.started:
+        sys.exit(1)
+
+
+class _Server(uvicorn.Server):
+    """Woken by the signal that ends it: looking ten times a second would be a quarter of an idle yard's work."""
+
+    _wake: Callable[[], object] | None = None
+
+    async def main_loop(self) -> None:
+        ending = asyncio.Event()
+        self._wake = partial(asyncio.get_running_loop().call_soon_threadsafe, ending.set)
+        # A tick also sets the `Date` header.
+        while not await self.on_tick(0):
+            with suppress(TimeoutError):
+                await asyncio.wait_for(ending.wait(), 1)
+
+    def handle_exit(self, sig: int, frame: FrameType | None) -> None:
+        super().handle_exit(sig, frame)
+        if self._wake:
+            self._wake()
 
 
 if __name__ == "__main__":

@@ -104,8 +104,10 @@ class Role:
 def of_yard(home: Home, redis: str) -> list[Role]:
     listen = ("--port", "0", "--unixsocket", str(home.redis_socket), "--unixsocketperm", "600")
     forget = ("--save", "", "--appendonly", "no", "--dir", str(home.run))
+    # Its housekeeping, ten times a second by default, would be a fifth of an idle yard's work.
+    rest = ("--hz", "2")
     return [
-        Role("redis", (redis, *listen, *forget), home.redis_socket),
+        Role("redis", (redis, *listen, *forget, *rest), home.redis_socket),
         Role("server", (*PYTHON, "planyard.service"), home.api_socket),
         Role("worker", (*PYTHON, "planyard.workers")),
     ]
