@@ -1,5 +1,6 @@
 """The table of commands, and the one place where a failure becomes a message and an exit status."""
 
+import gc
 import io
 import os
 import signal
@@ -56,6 +57,8 @@ def planyard() -> None:
 
 
 def main() -> NoReturn:
+    # Or the interpreter's exit would walk all that was imported, several times.
+    gc.freeze()
     if instruction := os.environ.get(_COMPLETE):
         from click.shell_completion import shell_complete
 

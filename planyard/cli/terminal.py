@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -43,8 +44,14 @@ def table(headings: Sequence[str], rows: Iterable[Sequence[Cell]]) -> None:
     cells = [
         [(visible(cell), "") if isinstance(cell, str) else (visible(cell[0]), cell[1]) for cell in row] for row in rows
     ]
-    if len(cells) > _MOST_FOLDED or not (sys.stdout.isatty() or _coloured(sys.stdout)):
-        _plain_table([[(heading, "bold") for heading in headings]] * any(headings) + cells)
+    lines = [[(heading, "bold") for heading in headings]] * any(headings) + cells
+    widths = [max(len(text) for text, _ in column) for column in zip(*lines, strict=True)]
+    is_plain = len(cells) > _MOST_FOLDED or not (sys.stdout.isatty() or _coloured(sys.stdout))
+    room = shutil.get_terminal_size().columns if sys.stdout.isatty() else _UNBOUNDED
+    # Importing rich takes as long as the rest of a command, so it is left for folding and for wide characters.
+    if is_plain or (sum(widths) + 2 * len(widths) <= room and all(text.isascii() for row in lines for text, _ in row)):
+        coloured = _coloured(sys.stdout) and not is_plain
+        click.echo("\n".join(_row(row, widths, coloured=coloured) for row in lines), color=coloured)
         return
     from rich.console import Console
     from rich.table import Table
@@ -61,12 +68,19 @@ def table(headings: Sequence[str], rows: Iterable[Sequence[Cell]]) -> None:
     click.echo("\n".join(line.rstrip() for line in drawn.get().splitlines()), color=_coloured(sys.stdout))
 
 
-def _plain_table(rows: Sequence[Sequence[tuple[str, str]]]) -> None:
-    widths = [max(len(text) for text, _ in column) for column in zip(*rows, strict=True)]
-    lines = (
-        "  ".join(text.ljust(width) for (text, _), width in zip(row, widths, strict=True)).rstrip() for row in rows
+def _row(cells: Sequence[tuple[str, str]], widths: Sequence[int], *, coloured: bool) -> str:
+    padded = (
+        (_styled(text, style) if coloured and text and style else text) + " " * (width - len(text))
+        for (text, style), width in zip(cells, widths, strict=True)
     )
-    click.echo("\n".join(lines))
+    return "  ".join(padded).rstrip()
+
+
+def _styled(text: str, style: str) -> str:
+    """`style` is as rich spells it."""
+    words = style.split()
+    colour = next((word for word in words if word not in {"bold", "dim"}), None)
+    return click.style(text, fg=colour, bold="bold" in words or None, dim="dim" in words or None)
 
 
 @contextmanager

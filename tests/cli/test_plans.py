@@ -99,6 +99,12 @@ def test_users_text_is_shown_as_it_is_and_cannot_command_the_terminal(cli):
     assert "+\\x1b]0;title\\x07\\r\n" in cli("diff", plan).out
 
 
+def test_a_table_is_coloured_on_a_terminal_and_plain_in_a_pipe(cli):
+    plan, _ = cli.open(cli.directory())
+    assert "\x1b[36mopen\x1b[0m" in cli.on_terminal("show", plan)
+    assert "\x1b" not in cli("show", plan).out
+
+
 def test_diff_is_coloured_on_a_terminal_and_plain_in_a_pipe(cli):
     plan, sandbox = cli.open(cli.repository())
     assert cli("diff", plan).err == "No changes.\n"
