@@ -37,6 +37,14 @@ def test_a_config_is_read_however_it_was_saved(home, text):
     )
 
 
+def test_each_load_sees_the_file_the_environment_and_the_links_as_they_are_now(home, monkeypatch):
+    assert [load(home, SAMPLE.replace("2d", f"{days}d")).sandbox.retention.days for days in (3, 4)] == [3, 4]
+    monkeypatch.setenv("PLANYARD_SANDBOX__RETENTION", "5d")
+    assert config.load(home).sandbox.retention.days == 5
+    (home.path / "shop").symlink_to("elsewhere")
+    assert config.load(home).resources["shop"].source == str(home.path / "elsewhere")
+
+
 def test_the_environment_overrides_single_keys(home, monkeypatch):
     monkeypatch.setenv("PLANYARD_SANDBOX__CLEANUP", "on_success")
     monkeypatch.setenv("PLANYARD_YARD__WORKERS", "9")

@@ -6,6 +6,7 @@ import pytest
 
 from planyard import sources, urls
 from planyard.errors import BadSource
+from tests.support.repos import git, make_repo
 from tests.support.trees import Folder, Link, write
 
 
@@ -105,3 +106,16 @@ def test_a_git_url_with_a_secret_an_option_or_a_helper_is_refused_and_no_secret_
     with pytest.raises(BadSource, match="URL") as raised:
         sources.examine(sources.canonical(url, tmp_path))
     assert "secret" not in str(raised.value.to_json()) + urls.hide_password(url)
+
+
+def test_all_worktrees_of_a_repository_are_one_and_any_other_source_is_itself(tmp_path):
+    main = make_repo(tmp_path / "main", {"inner/file": ""})
+    git(main, "worktree", "add", "-q", tmp_path / "linked")
+    git(tmp_path, "clone", "-q", "--bare", main, "bare.git")
+    git(tmp_path / "bare.git", "worktree", "add", "-q", tmp_path / "of-bare")
+    write(tmp_path, {"relative/.git": "gitdir: ../main/.git\n", "broken/.git": "gitdir: nowhere\n"})
+    expected = dict.fromkeys(("main", "main/.git", "linked", "relative"), "main/.git")
+    expected |= dict.fromkeys(("bare.git", "of-bare"), "bare.git")
+    expected |= {name: name for name in ("main/inner", "main/inner/file", "broken", "missing")}
+
+    assert {name: os.path.relpath(sources.repository(str(tmp_path / name)), tmp_path) for name in expected} == expected
