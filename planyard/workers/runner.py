@@ -49,10 +49,12 @@ def _work_off(yard: Yard, plan: str) -> None:
             with holding(yard, plan):
                 if yard.fleet:
                     _tidy_up_abandoned(yard, plan)
-                while (work := assignment.take(yard.database, plan)) and _attempt(yard, work):
+                if work := assignment.take(yard.database, plan):
+                    if not _attempt(yard, work):
+                        return
                     _wake_those_waiting(yard, work)
             with yard.database.reading() as connection:
-                if work or not assignment.has_due_work(connection, plan):
+                if not assignment.has_due_work(connection, plan):
                     return
 
 
