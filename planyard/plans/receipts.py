@@ -1,9 +1,10 @@
 """How far a request has come."""
 
 import json
+from collections.abc import Sequence
 from typing import Any
 
-from sqlalchemy import Connection, select
+from sqlalchemy import Connection, bindparam, select
 
 from planyard.errors import NotFound
 from planyard.events.outcomes import PlanApplied
@@ -11,6 +12,12 @@ from planyard.events.values import Error, Value
 from planyard.plans import records
 from planyard.plans.records import Plan
 from planyard.plans.tables import events, requests
+
+_REQUEST = (
+    select(requests.c.subject, requests.c.type, events.c.body)
+    .outerjoin_from(requests, events, events.c.sequence == requests.c.outcome)
+    .where(requests.c.sequence == bindparam("request"))
+)
 
 
 class Receipt(Value):
@@ -30,13 +37,24 @@ class Receipt(Value):
 
 
 def get(connection: Connection, sequence: int) -> Receipt:
-    answered = requests.outerjoin(events, events.c.sequence == requests.c.outcome)
-    query = select(requests.c.subject, requests.c.type, events.c.body).select_from(answered)
-    row = connection.execute(query.where(requests.c.sequence == sequence)).first()
-    if row is None:
-        raise NotFound(f"there is no request {sequence}")
+    row = _request(connection, sequence)
+    return _receipt(sequence, row, records.find(connection, row.subject))
+
+
+def several(connection: Connection, sequences: Sequence[int]) -> list[Receipt]:
+    rows = {sequence: _request(connection, sequence) for sequence in sequences}
+    plans = records.by_id(connection, {row.subject for row in rows.values()})
+    return [_receipt(each, rows[each], plans.get(rows[each].subject)) for each in sequences]
+
+
+def _request(connection: Connection, sequence: int) -> Any:  # noqa: ANN401 - a row
+    if row := connection.execute(_REQUEST, {"request": sequence}).first():
+        return row
+    raise NotFound(f"there is no request {sequence}")
+
+
+def _receipt(sequence: int, row: Any, plan: Plan | None) -> Receipt:  # noqa: ANN401
     outcome = json.loads(row.body) if row.body else None
-    plan = records.find(connection, row.subject)
     cleaning = bool(outcome and outcome["type"] == PlanApplied.event_type and plan and plan.cleanup == "pending")
     return Receipt(
         request=sequence,
@@ -47,6 +65,12 @@ def get(connection: Connection, sequence: int) -> Receipt:
         error=outcome and outcome["data"].get("error"),
         plan=plan,
     )
+
+
+def waiting_plan(connection: Connection, sequence: int) -> str | None:
+    """The plan of a request that has no outcome yet."""
+    row = _request(connection, sequence)
+    return None if row.body else str(row.subject)
 
 
 def latest(connection: Connection, plan: Plan) -> Receipt:

@@ -1,11 +1,14 @@
 """The one way in: a request is accepted or rejected in one transaction, once however often it is sent."""
 
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import structlog
 from pydantic import ValidationError
-from sqlalchemy import Connection, select, update
+from sqlalchemy import Connection, bindparam, select, update
 from sqlalchemy.exc import DBAPIError
 
 from planyard import config, tracing
@@ -13,7 +16,7 @@ from planyard.errors import AlreadyDone, BadRequest, LimitExceeded, NotFound, Pl
 from planyard.events import requests
 from planyard.events.outcomes import RequestRejected
 from planyard.events.values import Error
-from planyard.plans import line, log, opening, records, reverting, states, tables, tokens
+from planyard.plans import assignment, line, log, opening, records, reverting, states, tables, tokens
 from planyard.plans.placement import FleetPlacement, Placement
 from planyard.plans.records import Plan
 from planyard.plans.resources import Setting
@@ -22,6 +25,11 @@ from planyard.plans.transitions import enqueue, happen
 from planyard.plans.yard import Yard
 
 logger = structlog.get_logger(__name__)
+
+_known = tables.requests.c
+_EARLIER = select(_known.sequence, _known.outcome, _known.data).where(
+    _known.subject == bindparam("subject"), _known.type == bindparam("type"), _known.id == bindparam("id")
+)
 
 
 @dataclass(frozen=True)
@@ -40,33 +48,65 @@ class Submission:
     def asked(self) -> log.Asked:
         return log.Asked(self.id, self.caller, self.traceparent)
 
+    @property
+    def identity(self) -> dict[str, str]:
+        """What it shares with itself when it is sent again."""
+        return {"subject": self.subject, "type": self.type, "id": self.id}
+
+
+def earlier(connection: Connection, submission: Submission) -> Any:  # noqa: ANN401 - a row
+    return connection.execute(_EARLIER, submission.identity).first()
+
 
 def submit(yard: Yard, submission: Submission, fault: PlanyardError | None = None) -> int:
     """Returns the request's sequence, which for a rejected one is its rejection's. `fault` rejects it outright."""
-    with tracing.span(f"submit {submission.type}", submission.traceparent, plan=submission.subject) as traceparent:
-        return _submit(yard, replace(submission, traceparent=traceparent), fault)
-
-
-def _submit(yard: Yard, submission: Submission, fault: PlanyardError | None) -> int:
-    with yard.database.writing() as connection:
-        known = tables.requests.c
-        same = (known.subject == submission.subject, known.type == submission.type, known.id == submission.id)
-        if earlier := connection.scalar(select(known.sequence).where(*same)):
-            return int(earlier)
-        try:
-            with connection.begin_nested():
-                sequence, accepted = _accept(connection, yard, submission, fault), True
-        except PlanyardError as error:
-            sequence, accepted = _reject(connection, submission, error), False
-        except DBAPIError:
-            raise
-        except Exception as error:
-            # Raising would leave the request at the head of its stream, in the way of all later ones.
-            logger.exception("a request could not be examined", request=submission.id)
-            unexpected = PlanyardError(f"unexpected {type(error).__name__}", hint="the server's log has the details")
-            sequence, accepted = _reject(connection, submission, unexpected), False
-    yard.announce(submission.subject if accepted else None, urgent=submission.type == requests.PlanCancelled.event_type)
+    with _traced(submission) as traced:
+        with yard.database.writing() as connection:
+            sequence, due = _store(connection, yard, traced, fault)
+        yard.announce(due, urgent=submission.type == requests.PlanCancelled.event_type)
     return sequence
+
+
+def submit_all(yard: Yard, submissions: Iterable[Submission]) -> list[int]:
+    """In one transaction. Each is still accepted or rejected by itself."""
+    stored = []
+    with yard.database.writing() as connection:
+        for submission in submissions:
+            with _traced(submission) as traced:
+                stored.append(_store(connection, yard, traced, None))
+    yard.announce(*(due for _, due in stored))
+    return [sequence for sequence, _ in stored]
+
+
+@contextmanager
+def _traced(submission: Submission) -> Iterator[Submission]:
+    with tracing.span(f"submit {submission.type}", submission.traceparent, plan=submission.subject) as traceparent:
+        yield replace(submission, traceparent=traceparent)
+
+
+def _store(
+    connection: Connection, yard: Yard, submission: Submission, fault: PlanyardError | None
+) -> tuple[int, str | None]:
+    """Returns the request's sequence, and the plan to wake."""
+    if known := earlier(connection, submission):
+        return int(known.sequence), None
+    try:
+        with connection.begin_nested():
+            sequence = _accept(connection, yard, submission, fault)
+    except PlanyardError as error:
+        return _reject(connection, submission, error), None
+    except DBAPIError:
+        raise
+    except Exception as error:
+        # Raising would leave the request at the head of its stream, in the way of all later ones.
+        logger.exception("a request could not be examined", request=submission.id)
+        unexpected = PlanyardError(f"unexpected {type(error).__name__}", hint="the server's log has the details")
+        return _reject(connection, submission, unexpected), None
+    # One that joins a line is woken by the plan ahead of it.
+    is_apply = submission.type == requests.ApplyRequested.event_type
+    return sequence, None if is_apply and assignment.is_held_back(
+        connection, submission.subject
+    ) else submission.subject
 
 
 def _accept(connection: Connection, yard: Yard, submission: Submission, fault: PlanyardError | None) -> int:
@@ -152,5 +192,4 @@ def _hurry(connection: Connection, plan: Plan) -> list[str]:
 def _reject(connection: Connection, submission: Submission, error: PlanyardError) -> int:
     rejection = RequestRejected(error=Error.of(error), request_type=submission.type or None)
     event = log.append(connection, rejection, submission.subject or None, submission.asked, answering=True)
-    identity = {"subject": submission.subject, "type": submission.type, "id": submission.id}
-    return enqueue(connection, event, **identity, data={}, outcome=int(event.sequence))
+    return enqueue(connection, event, **submission.identity, data={}, outcome=int(event.sequence))
