@@ -8,7 +8,7 @@ import pytest
 
 from planyard.errors import Conflict, PlanyardError, SourceMoved, Stuck, WrongState
 from planyard.sandbox.files.writer import Writer
-from planyard.sandbox.git import checkout
+from planyard.sandbox.git import checkout, planning
 from planyard.sandbox.git.checkout import Checkout
 from planyard.sandbox.git.repository import Repository
 from tests.support.plans import Killed, conflicts, die
@@ -35,6 +35,18 @@ def state(repo):
 def test_a_checked_out_branch_moves_together_with_its_index_and_files(repo, edited):
     edited.apply()
     assert (texts(repo), git(repo, "diff-files"), status(repo)) == (texts(edited.path), "", "")
+
+
+def test_an_edit_that_the_owner_makes_while_an_apply_is_prepared_is_a_conflict(repo, edited):
+    survey = planning.Survey
+
+    def after_an_edit(*arguments):
+        write(repo, {"a": "theirs\n"})
+        return survey(*arguments)
+
+    with mock.patch.object(planning, "Survey", after_an_edit), pytest.raises(Conflict) as raised:
+        edited.apply()
+    assert (conflicts(raised), texts(repo)["a"]) == ({"a": "uncommitted_in_source"}, "theirs\n")
 
 
 def test_the_branch_is_updated_where_it_is_checked_out_now(repo, edited, tmp_path):

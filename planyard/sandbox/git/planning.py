@@ -28,7 +28,8 @@ class CheckoutPlanner(msgspec.Struct):
     def rewrite(self, changed: Changed, earlier: Tree) -> Rewrite:
         """Raises Conflict where the checkout has work of its own. `earlier` has what an undo brings back."""
         root = os.fsencode(self.git.folder)
-        index, edited = both(lambda: Index(self.git), lambda: self._edited(changed))
+        replaced = {path: old for path, (old, _) in changed.items() if old}
+        index, before = both(lambda: Index(self.git), lambda: self._holding(replaced, "old"))
         clashes = set(staged_in_the_way(index, changed))
         attributes = _new_attributes(index, changed)
         changed = {
@@ -47,6 +48,8 @@ class CheckoutPlanner(msgspec.Struct):
                 wanted |= idle
                 survey = Survey(root, wanted, keep)
 
+        # Only after the survey: the writer would take an edit made between the two for what it is to replace.
+        edited = _edited(before) if replaced else set()
         for path, node in wanted.items():
             found, (old, new) = survey.found.get(path), changed.get(path, (None, None))
             if old and is_leaf(found):
@@ -70,18 +73,16 @@ class CheckoutPlanner(msgspec.Struct):
             git("checkout-index", f"--prefix={self.scratch}/files/", "-z", "--stdin", stdin=joined(blobs))
         return os.fsencode(self.scratch / "files")
 
-    def _edited(self, changed: Changed) -> set[bytes]:
-        """The paths that do not hold what the change replaces."""
-        if not (blobs := {path: old for path, (old, _) in changed.items() if old}):
-            return set()
-        git = self._holding(blobs, "old")
-        git.attempt("update-index", "-q", "--ignore-submodules", "--refresh")
-        return set(split(git("diff-files", "--name-only", "--ignore-submodules=dirty", "-z")))
-
     def _holding(self, blobs: dict[bytes, Blob], name: str) -> Git:
         git = self.git.using(GIT_INDEX_FILE=self.scratch / name)
         set_entries(git, blobs, id_length=0)
         return git
+
+
+def _edited(git: Git) -> set[bytes]:
+    """The paths that do not hold what git's index does."""
+    git.attempt("update-index", "-q", "--ignore-submodules", "--refresh")
+    return set(split(git("diff-files", "--name-only", "--ignore-submodules=dirty", "-z")))
 
 
 def _folders_in_the_way(survey: Survey, wanted: Delta) -> Delta:
