@@ -103,6 +103,27 @@ def test_nothing_that_a_plan_did_reaches_the_next(repo, opened, tmp_path):
     assert ((second.path / "b").stat().st_mtime > 0, git(second.path, "ls-files", "-v", "src")) == (True, "H src/c")
 
 
+@pytest.mark.parametrize("removed", ["src/deep/er", "src/deep/er/c"])
+def test_the_folders_that_a_landed_deletion_emptied_do_not_reach_the_next_plan(repo, opened, removed):
+    commit(repo, {"src/deep/er/c": "3", "src/kept": "4"})
+    plan = opened(repo)
+    write(plan.path, {removed: None})
+    plan.apply()
+    plan.end()
+    assert (len(waiting(plan)), tree(following(plan).path)) == (1, as_checked_out(repo))
+
+
+def test_a_folder_that_became_a_link_to_a_commit_stays_though_it_is_empty(repo, opened):
+    first = commit(repo, {"lib/c": "3"})
+    plan = opened(repo)
+    write(plan.path, {"lib/c": None})
+    git(repo, "rm", "-rq", "lib")
+    git(repo, "update-index", "--add", "--cacheinfo", f"160000,{first},lib")
+    git(repo, "commit", "-qm", "Link")
+    plan.clean_up()
+    assert tree(following(plan).path) == as_checked_out(repo)
+
+
 def test_a_folder_that_became_a_symlink_is_not_followed(repo, opened, tmp_path):
     commit(repo, {"src/deep/c": "3"})
     plan = opened(repo)
@@ -181,6 +202,23 @@ def test_one_that_has_waited_long_is_checked_again(repo, plan):
     write(spare / "tree", {"a": None, "b": File("damaged", 0o600)})
     os.utime(spare, (0, 0))
     assert tree(following(plan).path) == tree(repo)
+
+
+def test_one_that_was_in_use_when_the_machine_restarted_is_not_reused(plan, tmp_path, monkeypatch):
+    monkeypatch.setattr(pool, "_BOOT", write(tmp_path / "later", {"boot": "another"}) / "boot")
+    plan.clean_up()
+    assert waiting(plan) == []
+
+
+def test_one_whose_label_cannot_be_read_is_passed_over(repo, plan):
+    plan.clean_up()
+    write(waiting(plan)[0], {"label": "damaged"})
+    assert (tree(following(plan).path), waiting(plan)) == (tree(repo), [])
+
+
+def test_a_file_of_attributes_that_git_can_do_without_does_not_stop_an_open(repo, opened):
+    git(repo, "config", "core.attributesFile", "/" + "n" * 300)
+    assert tree(opened(repo).path) == tree(repo)
 
 
 def test_one_whose_commit_has_gone_is_passed_over(repo, plan):

@@ -28,6 +28,8 @@ _KINDS = 4
 _RESTOCK_SECONDS = 600
 # One that has waited longer is gone through again, in case something like a cleaner of old files has been at it.
 _TRUSTED_SECONDS = 600
+# A power cut can keep a plan's write to a file and lose the times that would show it.
+_BOOT = Path("/proc/sys/kernel/random/boot_id")
 _CONVERTING = r"^((filter|lfs|index|feature|extensions)\.|core\.(autocrlf|eol|symlinks|attributesfile|ignorecase)$)"
 # What any other filter writes may depend on anything.
 _FOREIGN_FILTER = re.compile(rb"filter\.(?!lfs\.)[^\n]*\.(smudge|process)\n")
@@ -44,10 +46,10 @@ def settings(git: Git, common: Path) -> str | None:
     named = dict(each.partition(b"\n")[::2] for each in config).get(b"core.attributesfile")
     usual = Path(os.environ.get("XDG_CONFIG_HOME") or "~/.config", "git/attributes")
     files = (Path(os.fsdecode(named)) if named else usual, common / "info/attributes", Path("/etc/gitattributes"))
-    attributes = [file.read_bytes() if file.is_file() else b"" for file in map(Path.expanduser, files)]
+    attributes = [_content(file) for file in files]
     umask = re.findall(rb"Umask:.*", status.read_bytes())
     lfs = shutil.which("git-lfs"), os.environ.get("GIT_LFS_SKIP_SMUDGE")
-    return _digest((config, attributes, umask, lfs))
+    return _digest((config, attributes, umask, lfs, _content(_BOOT)))
 
 
 def hand_out(home: Home, wanted: Label, spare: Spare, git: Git) -> Listing | None:
@@ -60,7 +62,7 @@ def hand_out(home: Home, wanted: Label, spare: Spare, git: Git) -> Listing | Non
         spare.tree.rename(git.folder)
         disk.flush([spare.folder, spare.folder.parent, git.folder.parent, home.pool])
         return spare.renew(git, old, wanted, is_untouched=is_untouched)
-    except (Unfit, PlanyardError, OSError) as error:
+    except (Unfit, PlanyardError, OSError, msgspec.DecodeError) as error:
         log.info("a checkout from the pool is not used", reason=repr(error))
         for folder in filter(os.path.lexists, (spare.folder, git.folder)):
             trash.put(home, folder)
@@ -129,6 +131,14 @@ def _discard(home: Home, folder: Path) -> None:
     with suppress(FileNotFoundError):
         trash.put(home, folder)
     disk.flush([home.pool])
+
+
+def _content(file: Path) -> bytes:
+    """As for git, one that cannot be read says nothing."""
+    with suppress(OSError, RuntimeError):  # the latter for a user with no home
+        if (file := file.expanduser()).is_file():
+            return file.read_bytes()
+    return b""
 
 
 def _digest(value: object) -> str:

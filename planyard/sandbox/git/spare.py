@@ -86,6 +86,9 @@ class Spare:
         listing = Listing.load(self._listing)
         moved: Iterable[bytes] = ()
         if not is_untouched and self._clear(root, listing):
+            # git does not remove the folders above a file whose own folder has gone already.
+            for folder in sorted(folders_above(path for path in changed if not changed[path][1]), reverse=True):
+                disk.remove_if_empty(git.folder / os.fsdecode(folder))
             git(*CHECKING_OUT, "read-tree", "--reset", "-u", new.commit)
             moved = listing.moved(root)
         elif changed:

@@ -103,7 +103,8 @@ class GitSandbox(FileSandbox):
     def _mark_start_of_git(self) -> None:
         self._git_files.mark_start(shelf=None)
         disk.save(self.records / "start.git", self.worktree.read({}))
-        disk.flush([*self.worktree.git_dir.glob("index"), self.worktree.git_dir, self.worktree.git_dir.parent])
+        git_dir = self.worktree.git_dir
+        disk.flush([*git_dir.glob("index"), git_dir, *git_dir.parents[:2]])
 
     def snapshot(self, name: str) -> None:
         super().snapshot(name)
