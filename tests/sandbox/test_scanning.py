@@ -53,6 +53,20 @@ def test_a_folder_that_was_moved_out_and_linked_to_is_a_symlink(tmp_path):
     assert is_right(snapshots)
 
 
+def test_a_name_whose_case_changed_has_gone_though_the_file_system_still_answers_to_it(tmp_path):
+    snapshots = started(tmp_path, {"Readme": "1", "Lib/a": "2"})
+    for name in ("Readme", "Lib"):
+        (tmp_path / "root" / name).rename(tmp_path / "root" / name.lower())
+    lstat = os.lstat
+
+    def ignoring_case(path, **options):
+        return lstat(os.fsencode(path).replace(b"Readme", b"readme").replace(b"Lib", b"lib"), **options)
+
+    with mock.patch.object(os, "lstat", ignoring_case):
+        present = snapshots.present()
+    assert dict(Patched(snapshots.start, present)) == look(snapshots.root)
+
+
 def test_a_write_through_a_hard_link_from_outside_is_seen(tmp_path):
     snapshots = started(tmp_path, {"a/b": "1"})
     os.link(tmp_path / "root/a/b", tmp_path / "linked")

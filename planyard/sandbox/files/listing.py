@@ -12,7 +12,7 @@ from pathlib import Path
 
 from planyard.sandbox import disk
 from planyard.sandbox.files.scan import Manifest, Names, Skip, Stamp, stamp_of, walk
-from planyard.sandbox.files.tree import TEMPORARY, LazyTree, Node, Tree, is_folder, is_special, join
+from planyard.sandbox.files.tree import TEMPORARY, LazyTree, Node, Tree, is_folder, is_special, join, parent
 
 _STAMP, _NODE = struct.Struct("<qqqQ"), struct.Struct("<I32s")
 # It matches nothing, so its name is looked at every time.
@@ -108,26 +108,24 @@ class Listing(LazyTree):
         """What is now at the names that have moved, and all that is new in them. Adds the others to `gone`."""
         if not self._paths:
             yield from walk(root, skip)
+        inside: dict[bytes, set[bytes]] = {}
         for path in moved:
             if path in gone:
                 continue
-            now = next(walk(root, skip, below=path), None)
+            # Where case is ignored, a name that is now spelt otherwise still answers to lstat.
+            is_named = parent(path) not in inside or path in inside[parent(path)]
+            now = next(walk(root, skip, below=path), None) if is_named else None
             if now is None or is_special(now[1].st_mode):
                 gone.add(path)
             else:
                 yield now
             if now and stat.S_ISDIR(now[1].st_mode):
-                for new in self._new_in(root, path):
+                inside[path] = _paths_in(root, path)
+                for new in [each for each in inside[path] if self._place(each) is None]:
                     yield from walk(root, skip, below=new)
             elif is_folder(self.find(path)):
                 # Not by their own stamps, which a symlink in the folder's place would lead to.
                 gone.update(self.below(path))
-
-    def _new_in(self, root: bytes, folder: bytes) -> list[bytes]:
-        with suppress(FileNotFoundError, NotADirectoryError):  # removed while it was being read
-            inside = (join(folder, name) for name in os.listdir(join(root, folder)) if not name.startswith(TEMPORARY))
-            return [path for path in inside if self._place(path) is None]
-        return []
 
     def _place(self, path: bytes) -> int | None:
         place = bisect_left(self._paths, path)
@@ -135,6 +133,12 @@ class Listing(LazyTree):
 
     def _node(self, path: bytes, mode: int, digest: bytes) -> Node:
         return Node(mode, digest if stat.S_ISREG(mode) else self._targets.get(path, b""))
+
+
+def _paths_in(root: bytes, folder: bytes) -> set[bytes]:
+    with suppress(FileNotFoundError, NotADirectoryError):  # removed while it was being read
+        return {join(folder, name) for name in os.listdir(join(root, folder)) if not name.startswith(TEMPORARY)}
+    return set()
 
 
 def _packed(stamp: Stamp | None) -> bytes:
