@@ -14,6 +14,7 @@ from hypothesis import strategies as st
 
 from planyard.errors import PlanyardError, Unsupported
 from planyard.sandbox import disk, locks, shelves
+from planyard.sandbox.files.copying import copy_names
 from planyard.sandbox.overlay import mounts
 from planyard.sandbox.overlay.snapshots import OverlaySnapshots
 from tests.contract.subjects import Overlay
@@ -94,6 +95,30 @@ def test_a_base_that_no_plan_uses_is_brought_up_to_date(tmp_path, start, changes
         [base] = plan.site.home.bases.glob("*/*.tree")
         assert (tree(plan.path), (base / "kept").stat().st_ino) == (tree(subject.source), kept)
     plan.clean_up()
+
+
+def test_unused_bases_of_a_read_only_source_are_thrown_away(subject, opened):
+    first = opened()
+    subject.source.chmod(0o555)
+    plans = [first]
+    for number in (2, 3):
+        (subject.source / "a").write_text(str(number))
+        plans.append(another(first, f"p-{number}"))
+    for plan in plans:
+        plan.clean_up()
+    assert (texts(another(first, "p-4").path), len(bases(first))) == (texts(subject.source), 1)
+
+
+def test_a_folder_that_was_away_while_a_base_was_copied_reaches_the_next_plan(subject, opened):
+    def while_away(*arguments):
+        (subject.source / "src").rename(subject.source / "away")
+        copy_names(*arguments)
+        (subject.source / "away").rename(subject.source / "src")
+
+    with mock.patch("planyard.sandbox.overlay.bases.copy_names", while_away):
+        plan = opened()
+    plan.clean_up()
+    assert texts(another(plan, "p-2").path) == START
 
 
 def test_a_read_only_folder_of_a_base_is_brought_up_to_date(subject, opened):

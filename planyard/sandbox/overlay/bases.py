@@ -58,6 +58,7 @@ def _choose(shelf: Path, kind: str, home: Home) -> tuple[Path | None, bool]:
     others = [path for path in unused if not chosen or path.stem != chosen.stem]
     shelves.clear(path for path in others if path.suffix == shelves.TOKEN)
     for tree in (path for path in others if path.suffix == shelves.TREE):
+        tree.chmod(0o700)  # a read-only folder cannot be moved to another
         trash.put(home, tree)
     return chosen and chosen.with_suffix(shelves.TREE), chosen in unused
 
@@ -94,4 +95,6 @@ def _update(source: bytes, tree: bytes, listed: Listing, names: _Drift, gone: se
         written = [path for path, (found, _) in names.items() if not stat.S_ISLNK(found.st_mode)]
         disk.flush([where for path in {*written, *folders} if os.path.lexists(where := join(tree, path))])
     stamps = {path: stamp_of(found) for path, (found, is_settled) in names.items() if is_settled}
+    # One whose folder was away when its turn came can be back with the same stamp.
+    stamps = {path: stamp for path, stamp in stamps.items() if os.path.lexists(join(tree, path))}
     return Manifest({path: Node(found.st_mode) for path, (found, _) in names.items()}, stamps)
