@@ -214,8 +214,7 @@ class Assignment:
 
 def take(database: Database, plan: str) -> Assignment | None:
     """Take up the plan's oldest pending request, if due. The attempt is counted now, as it may kill the worker."""
-    # A power cut that loses the count and the fence also ends every worker that they guard against.
-    with database.writing(durable=False) as connection:
+    with database.writing() as connection:
         row = line.oldest_request(connection, plan)
         if row is None or row.held_back or not (row.waiting or row.due_at <= now()):
             return None
