@@ -118,7 +118,7 @@ def main():
             on_tree(options, work.repository(cache, scale), Path(folder).resolve())
     if "overheads" in options.races:
         with tempfile.TemporaryDirectory() as folder:
-            print(*overheads.measure(Path(folder)), sep="\n")
+            print("", *overheads.measure(Path(folder)), sep="\n")
 
 
 if __name__ == "__main__":

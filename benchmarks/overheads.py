@@ -1,12 +1,7 @@
-"""What every use of a local yard pays: a request's round trip, the command line's start, and the idle processes.
-
-Run as `python -m benchmarks.overheads`.
-"""
+"""What every use of a local yard pays: a request's round trip, the command line's start, and the idle processes."""
 
 import gc
-import json
 import os
-import statistics
 import subprocess
 import sys
 import sysconfig
@@ -14,7 +9,9 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
+from statistics import median, quantiles
 
 import psutil
 from celery import Celery
@@ -31,41 +28,47 @@ PAUSE_SECONDS = 0.02
 MEGABYTE = 1_000_000
 
 
-def measure(home: Path) -> list[dict]:
-    """Times are in seconds, and each of ours is followed by one of theirs."""
+def measure(home: Path) -> Iterator[str]:
+    """The lines of a Markdown table."""
     yard, local = Yard(home=home), LocalYard(Home(home.resolve()), print)
+    yield "| Overhead | planyard, ms | Against | That, ms | Times as long | Quartiles |\n" + "|---" * 6 + "|"
     with tempfile.TemporaryDirectory() as folder:
         (Path(folder) / "file").write_text("content\n")
         try:
             plan = yard.open({"folder": folder})
             with bare_task(local.home, yard.config()["settings"]["yard"]["workers"]) as task:
-                trip = in_turn("round trip", plan.checkpoint, task, TRIPS)
-            return [trip, show(local, plan), idle(local)]
+                yield in_turn("a checkpoint of one file", plan.checkpoint, "a bare Celery task", task, TRIPS)
+            yield show(local, plan)
+            yield idle(local)
         finally:
             local.stop()
 
 
-def in_turn(name: str, ours: Callable[[], object], theirs: Callable[[], object], rounds: int) -> dict:
+def in_turn(name: str, ours: Callable[[], object], against: str, theirs: Callable[[], object], rounds: int) -> str:
     """After a fifth as many rounds that warm both up."""
-    times = {"ours": [], "theirs": []}
+    times = {ours: [], theirs: []}
     for _ in range(rounds // 5 + rounds):
-        for side, step in (("ours", ours), ("theirs", theirs)):
+        for step, taken in times.items():
             time.sleep(PAUSE_SECONDS)
             began = time.perf_counter()
             step()
-            times[side].append(time.perf_counter() - began)
-    return {"name": name} | {side: each[-rounds:] for side, each in times.items()}
+            taken.append(1000 * (time.perf_counter() - began))
+    our, their = (taken[-rounds:] for taken in times.values())
+    low, middle, high = quantiles(one / other for one, other in zip(our, their, strict=True))
+    spread = f"{low:.1f} to {high:.1f}, of {rounds}"
+    return f"| {name} | {median(our):.1f} | {against} | {median(their):.1f} | **{middle:.1f}** | {spread} |"
 
 
-def show(local: LocalYard, plan: Plan) -> dict:
+def show(local: LocalYard, plan: Plan) -> str:
     def run(*command):
         subprocess.run(command, env=os.environ | local.variables, stdout=subprocess.DEVNULL, check=True)
 
     planyard = Path(sysconfig.get_path("scripts"), "planyard")
-    return in_turn("show", lambda: run(planyard, "show", plan.id), lambda: run(sys.executable, "-c", "pass"), STARTS)
+    ours, theirs = partial(run, planyard, "show", plan.id), partial(run, sys.executable, "-c", "pass")
+    return in_turn("`planyard show`", ours, "`python -c pass`", theirs, STARTS)
 
 
-def idle(local: LocalYard) -> dict:
+def idle(local: LocalYard) -> str:
     """With a plan open. macOS has no PSS, so there RSS stands in for it."""
     processes = [psutil.Process(each["pid"]) for each in local.status()["processes"]]
 
@@ -76,12 +79,8 @@ def idle(local: LocalYard) -> dict:
     time.sleep(IDLE_SECONDS)
     share = (cpu_seconds() - before) / (time.monotonic() - began)
     memory = [each.memory_full_info() if psutil.LINUX else each.memory_info() for each in processes]
-    return {
-        "name": "idle",
-        "pss_mb": sum(getattr(each, "pss", each.rss) for each in memory) / MEGABYTE,
-        "rss_mb": sum(each.rss for each in memory) / MEGABYTE,
-        "cpu_percent": 100 * share,
-    }
+    pss, rss = (sum(getattr(each, kind, each.rss) for each in memory) / MEGABYTE for kind in ("pss", "rss"))
+    return f"\nIdle, {len(processes)} processes: {pss:.0f} MB PSS, {rss:.0f} MB RSS, {share:.2%} of a core."
 
 
 @contextmanager
@@ -122,17 +121,5 @@ def nothing() -> None:
     pass
 
 
-def main() -> None:
-    with tempfile.TemporaryDirectory() as home:
-        for row in measure(Path(home)):
-            if "ours" in row:
-                ours, theirs = (1000 * statistics.median(row.pop(side)) for side in ("ours", "theirs"))
-                row.update(ours_ms=ours, theirs_ms=theirs, ratio=ours / theirs)
-            print(json.dumps({key: value if key == "name" else round(value, 2) for key, value in row.items()}))
-
-
-if __name__ == "__main__":
-    if sys.argv[1:]:
-        bare_celery(sys.argv[1]).worker_main(sys.argv[2:])
-    else:
-        main()
+if __name__ == "__main__":  # the bare task's worker
+    bare_celery(sys.argv[1]).worker_main(sys.argv[2:])
