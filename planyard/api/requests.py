@@ -8,7 +8,6 @@ from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, Body, Query, Response
 from pydantic import Field
-from sqlalchemy import Connection
 from starlette.concurrency import run_in_threadpool
 
 from planyard.api import repeats, threads
@@ -112,11 +111,13 @@ for _verb, _kind in VERBS.items():
 @router.post("/applies", status_code=202, response_model=Receipts, **needs(scope_of("apply")))
 def apply_all(yard: TheYard, caller: TheCaller, asked: Asked, wanted: Applies) -> Response:
     """Ask for several applies at once. A rejection is the `error` of its receipt."""
+    submissions = []
     with yard.database.reading() as connection:
-        submissions = [
-            _checked(connection, _submission(asked, requests.ApplyRequested, plan, wanted.data))
-            for plan in wanted.plans
-        ]
+        for plan in [records.full_id(connection, typed) for typed in wanted.plans]:
+            # Subscribers tell events apart by `id`, and find a request's outcome by it.
+            own = replace(asked, id=f"{asked.id}/{plan}")
+            submissions.append(_submission(own, requests.ApplyRequested, plan, wanted.data))
+            repeats.check(connection, submissions[-1])
     return _sent(_read_receipts(yard, caller, submit_all(yard, submissions)), 202)
 
 
@@ -204,16 +205,11 @@ def _submission(asked: log.Asked, kind: type[requests.Request], plan: str, data:
 
 def _submit(yard: Yard, submission: Submission) -> int:
     with yard.database.reading() as connection:
-        submission = _checked(connection, submission)
+        # Unless it makes a plan, its subject may be a prefix.
+        if requests.REQUESTS[submission.type] in VERBS.values():
+            submission = replace(submission, subject=records.full_id(connection, submission.subject))
+        repeats.check(connection, submission)
     return submit(yard, submission)
-
-
-def _checked(connection: Connection, submission: Submission) -> Submission:
-    """Unless it makes a plan, its subject may be a prefix."""
-    if requests.REQUESTS[submission.type] in VERBS.values():
-        submission = replace(submission, subject=records.full_id(connection, submission.subject))
-    repeats.check(connection, submission)
-    return submission
 
 
 def _accepted(receipt: Receipt, caller: Caller) -> Receipt:

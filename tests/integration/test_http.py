@@ -57,6 +57,14 @@ def test_applies_sent_together_act_once_and_each_is_accepted_or_rejected_by_itse
     assert yard.story(plans[0]) == yard.story(plans[2]) == ["PLAN_APPLY_REQUESTED", "PLAN_APPLIED", "PLAN_CLEANED_UP"]
 
 
+def test_each_of_the_applies_sent_together_has_an_id_that_only_its_outcome_answers(yard, folder):
+    ids = [yard.open(data=folder)["id"] for _ in range(2)]
+
+    receipts = yard.post("/v1/applies", key="together", plans=[ids[0][:-1], ids[1]])["receipts"]
+
+    assert [yard.wait(each)["outcome"]["causationid"] for each in receipts] == [f"together/{plan}" for plan in ids]
+
+
 def test_a_follower_is_given_the_next_event(yard, folder):
     plan = yard.open(data=folder)
     last = int(yard.events(plan)[-1]["sequence"])
