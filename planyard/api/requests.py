@@ -76,7 +76,7 @@ async def open_plan(
         earlier, receipt = receipt.plan, receipt.model_copy(update={"error": None})
         if earlier.state not in {"applied", "cancelled"}:
             with suppress(NotFound):  # a plan can outlive the history of its opening
-                receipt = await run_in_threadpool(read_receipt, yard, earlier.number)
+                receipt = await _receipt_within(yard, bell, caller, earlier.number, seconds=wait, until="done")
         return _sent(_shown(receipt, caller), 202)
     return _sent(_accepted(receipt.model_copy(update={"plan": None}) if receipt.rejected else receipt, caller), 202)
 
@@ -147,10 +147,16 @@ async def await_request(
     until: Until = "done",
 ) -> Response:
     """Also returns while the plan waits for a person: when it is stuck, or cannot be cleaned up yet."""
+    return _sent(_shown(await _receipt_within(yard, bell, caller, request, seconds=wait, until=until), caller), 200)
+
+
+async def _receipt_within(
+    yard: Yard, bell: Bell, caller: Caller, request: int, *, seconds: float, until: Until
+) -> Receipt:
     receipt = await threads.WAITING.run(lambda: read_receipt(yard, request))
-    if wait and receipt.plan and not _is_enough(receipt, until):
-        receipt = await _await(yard, bell, caller, receipt.plan.id, request, seconds=wait, until=until)
-    return _sent(_shown(receipt, caller), 200)
+    if seconds and receipt.plan and not _is_enough(receipt, until):
+        return await _await(yard, bell, caller, receipt.plan.id, request, seconds=seconds, until=until)
+    return receipt
 
 
 async def _submit_and_wait(yard: Yard, bell: Bell, caller: Caller, submission: Submission, seconds: float) -> Receipt:

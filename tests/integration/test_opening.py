@@ -77,6 +77,15 @@ def test_setups_that_wait_for_their_turn_all_get_it(yard, folder):
     assert [yard.wait(each)["error"] for each in opening] == [None] * 4
 
 
+def test_opening_an_id_again_can_wait_for_the_first_opening(yard, folder):
+    configure(yard, folder, "sleep 1")
+    first = yard.ask_open("shop", options={"id": "awaited"})
+
+    second = yard.post("/v1/plans?wait=50", resources=["shop"], id="awaited")
+
+    assert (second["request"], second["done"], second["plan"]["state"]) == (first["request"], True, "open")
+
+
 def test_opening_an_id_again_gives_the_same_plan_unless_the_resources_differ(yard, repo, folder):
     options = {"id": "again"}
     plan = yard.open(data=folder, options=options)
