@@ -61,6 +61,9 @@ def _purge(home: Home, entry: Path) -> PlanyardError | None:
         size = config.load(home).sandbox.pool
     try:
         pool.restock(home, entry, size)
+    except OSError as error:  # as on a full disk, which only the purge can relieve
+        log.warning("the pool is not restocked", error=str(explain(error)))
+    try:
         trash.purge(entry)
     except OSError as error:
         return explain(error)

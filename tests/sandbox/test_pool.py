@@ -273,3 +273,15 @@ def test_what_cannot_be_purged_is_reported_by_gc_until_it_can(opened, tmp_path):
     [left] = home.trash.rglob("a")
     assert (error.message, trash.waiting(home)) == (f"{left}: operation not permitted", [])
     assert (tidying.collect(home, timedelta(0), dry_run=False), list(home.trash.iterdir())) == (([], []), [])
+
+
+def test_the_trash_is_emptied_although_the_disk_is_too_full_to_trim_the_pool(plan):
+    plan.clean_up()
+    home = plan.site.home
+    trash.put(home, write(home.path / "ended", {"a": "1"}))
+    home.config.write_text("[sandbox]\npool = 0")
+
+    with mock.patch.object(trash, "put", side_effect=OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))):
+        tidying.tidy(mock.Mock(home=home))
+
+    assert (len(waiting(plan)), trash.waiting(home, failed_too=True)) == (1, [])
