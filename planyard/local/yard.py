@@ -16,6 +16,8 @@ from planyard.home import Home
 from planyard.local.record import Record, control_lock, pin, supervisor_lock
 
 _STOPPING_SECONDS = 10
+# A server outlives a killed supervisor, and goes on answering while nothing restarts a dead worker.
+_VETTED_SECONDS = 0.5
 
 
 class LocalYard:
@@ -26,6 +28,7 @@ class LocalYard:
         self._say = say
         self._heeds_failures_from = time.time()
         self._vetted: object = None
+        self._vetted_until = 0.0
 
     @property
     def address(self) -> Path:
@@ -36,15 +39,15 @@ class LocalYard:
         return {"PLANYARD_HOME": str(self.home.path), "PLANYARD_URL": ""}
 
     def ensure(self) -> None:
-        """A server that was found to do is not looked into again, until `check` says that it may be gone."""
-        if (server := self._server()) and server == self._vetted:
+        """A server that was found to do is trusted for a moment, unless `check` says that it may be gone."""
+        if (server := self._server()) and server == self._vetted and time.monotonic() < self._vetted_until:
             return
         with self._control() as lock:
             if self._claim(lock):
                 from planyard.local import starting
 
                 starting.detach(self.home, lock.fileno(), starting.prepare(self.home, self._say))
-        self._vetted = server
+        self._vetted, self._vetted_until = server, time.monotonic() + _VETTED_SECONDS
 
     def check_home(self) -> None:
         if self.home.host_file.exists():

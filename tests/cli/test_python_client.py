@@ -7,6 +7,7 @@ import signal
 import subprocess
 import sys
 import threading
+import time
 from datetime import timedelta
 from itertools import islice
 
@@ -93,6 +94,19 @@ def test_a_client_goes_on_with_a_yard_that_was_restarted(yard, cli):
 
     assert plan.checkpoint().id == "c-3"
     plan.cancel()
+
+
+def test_a_client_that_waits_for_nothing_still_replaces_a_dead_supervisor(own):
+    own("list")
+    yard = Yard(home=own.home)
+    yard.plans()
+    [supervisor] = own.pids("supervisor")
+    os.kill(supervisor, signal.SIGKILL)
+    time.sleep(1)
+
+    yard.plans()
+
+    assert own.pids("supervisor") not in ([], [supervisor])
 
 
 def test_events_go_on_through_a_restart_of_the_server_with_none_missed(yard, cli):
