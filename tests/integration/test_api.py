@@ -117,6 +117,17 @@ def test_a_token_may_do_what_its_scope_covers(fleet, plan, scope, target, body, 
     assert call(fleet, target.format(plan["id"]), body, scope).status_code == expected
 
 
+def test_applies_sent_together_need_the_scope_all_and_any_token_reads_their_receipts(fleet, plan):
+    body = {"plans": [plan["id"], fleet.open("files")["id"]]}
+    assert [call(fleet, "/v1/applies", body, scope).status_code for scope in ("read", "work")] == [403, 403]
+
+    ended = [fleet.wait(receipt) for receipt in call(fleet, "/v1/applies", body).json()["receipts"]]
+    query = "&".join(f"request={receipt['request']}" for receipt in ended)
+
+    assert [receipt["plan"]["state"] for receipt in ended] == ["applied", "applied"]
+    assert call(fleet, f"/v1/requests?{query}", token="read").json()["receipts"] == ended  # noqa: S106
+
+
 def test_the_command_says_which_token_it_needs(fleet, plan):
     for token in ("wrong", fleet.tokens["work"]):
         status, said = fleet.command("apply", plan["id"], token=token)
@@ -202,7 +213,7 @@ def test_no_input_is_too_much_for_the_state_database(fleet, plan):
         for field in ("id", "ttl", "labels", "resources", "host", "\\u0000\\ud800")
         for value in odd
     ]
-    calls += [("/v1/gc", f'{{"plans": {value}}}') for value in odd]
+    calls += [(target, f'{{"plans": {value}}}') for target in ("/v1/gc", "/v1/applies") for value in odd]
     calls += [(f"/v1/plans/{plan['id']}/cancel", f'{{"sandbox_refs": {value}}}') for value in odd]
     for text in ("%00", "%ED%A0%80", "%FF", "9" * 5000, "nan"):
         calls += [(f"/v1/hosts/{text}/drain", "{}"), (f"/v1/plans/{text}", None), (f"/v1/requests/{text}", None)]
