@@ -4,6 +4,7 @@ from typing import get_args
 
 import pytest
 
+from planyard.cli import changing, reading
 from planyard.errors import PlanyardError
 from planyard.events import requests
 from planyard.handlers.table import HANDLERS
@@ -46,3 +47,8 @@ def test_resolve_and_clean_up_are_accepted_only_where_they_have_work(asked, acce
 
 def test_every_request_has_a_handler():
     assert set(requests.REQUESTS.values()) <= set(HANDLERS)
+
+
+def test_the_command_line_knows_the_same_states():
+    """It has copies, since importing these would slow its start."""
+    assert (get_args(states.State), states.UNFINISHED) == (reading._STATES, changing._UNFINISHED)  # noqa: SLF001
