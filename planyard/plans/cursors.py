@@ -9,7 +9,7 @@ from sqlalchemy import Connection, insert, select, update
 
 from planyard.plans import log
 from planyard.plans.database import Database
-from planyard.plans.tables import events, now, webhooks
+from planyard.plans.tables import now, webhooks
 
 # Well over a delivery's deadline, which leaves room for servers' clocks to differ.
 _LEASE = timedelta(seconds=30)
@@ -49,12 +49,6 @@ class Lease:
                 raise LeaseLost
 
 
-def before(connection: Connection, moment: datetime) -> int:
-    """Where the log ended at a recent moment."""
-    earlier = select(events.c.sequence).where(events.c.time < moment).order_by(events.c.sequence.desc())
-    return connection.scalar(earlier.limit(1)) or 0
-
-
 def enrol(connection: Connection, name: str, since: datetime) -> None:
     """A new one starts at `since`. A known one, whose settings may have been mended, stops backing off."""
     named = webhooks.c.name == name
@@ -62,7 +56,7 @@ def enrol(connection: Connection, name: str, since: datetime) -> None:
         connection.execute(update(webhooks).where(named, webhooks.c.holder.is_(None)).values(due_at=now()))
     else:
         connection.execute(
-            insert(webhooks).values(name=name, cursor=before(connection, since), failures=0, due_at=now())
+            insert(webhooks).values(name=name, cursor=log.before(connection, since), failures=0, due_at=now())
         )
 
 

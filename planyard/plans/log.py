@@ -2,6 +2,7 @@
 
 import uuid
 from dataclasses import dataclass
+from datetime import datetime
 
 from sqlalchemy import Connection, bindparam, insert, select, update
 
@@ -54,6 +55,12 @@ def append(
 
 def last(connection: Connection) -> int:
     return int(connection.execute(_LAST).scalar_one())
+
+
+def before(connection: Connection, moment: datetime) -> int:
+    """Where the log ended at a recent moment."""
+    earlier = select(events.c.sequence).where(events.c.time < moment).order_by(events.c.sequence.desc())
+    return connection.scalar(earlier.limit(1)) or 0
 
 
 def read(connection: Connection, after: int, limit: int, subject: str | None = None) -> list[tuple[int, str]]:

@@ -11,7 +11,7 @@ from typing import Any
 
 from sqlalchemy import Row, select
 
-from planyard.plans import cursors
+from planyard.plans import log
 from planyard.plans.database import Database
 from planyard.plans.tables import events, requests
 
@@ -65,7 +65,7 @@ class Tally:
         ).join(ended, ended.c.sequence == requests.c.outcome)
         with self._turn, self._database.reading() as connection:
             if self._cursor is None:
-                self._cursor = cursors.before(connection, self._since)
+                self._cursor = log.before(connection, self._since)
             # Bounded on both sides of the join, or PostgreSQL may merge from the log's start.
             new = answered.where(requests.c.outcome > self._cursor, ended.c.sequence > self._cursor)
             for row in connection.execute(new.order_by(requests.c.outcome).limit(_BATCH)):

@@ -12,7 +12,7 @@ from sqlalchemy import Connection, select
 from planyard.errors import Cancelled, PlanyardError
 from planyard.events.requests import ApplyRequested, PlanCancelled
 from planyard.events.values import Value
-from planyard.plans import cursors
+from planyard.plans import log
 from planyard.plans.tables import events, now, requests
 
 MOST_OUTCOMES = 20_000
@@ -49,7 +49,7 @@ class _Ending(NamedTuple):
 def of(connection: Connection, seconds: int, count: int) -> Trend:
     # On round times, so that a past period is the same in every answer.
     start = datetime.fromtimestamp((now().timestamp() // seconds - count + 1) * seconds, UTC)
-    step, cursor, asked = timedelta(seconds=seconds), cursors.before(connection, start), events.alias()
+    step, cursor, asked = timedelta(seconds=seconds), log.before(connection, start), events.alias()
     asked_at = select(asked.c.time).where(asked.c.sequence == requests.c.sequence).scalar_subquery()
     query = (
         select(requests.c.type, asked_at.label("asked_at"), events.c.time, events.c.body)
