@@ -10,9 +10,14 @@ from functools import cached_property
 from itertools import compress, starmap
 from pathlib import Path
 
+import msgspec
+
 from planyard.sandbox import disk
 from planyard.sandbox.files.scan import Manifest, Names, Skip, Stamp, stamp_of, walk
 from planyard.sandbox.files.tree import TEMPORARY, LazyTree, Node, Tree, is_folder, is_special, join, parent
+
+# A listing as it is saved.
+Columns = tuple[list[bytes], bytes, bytes, dict[bytes, bytes]]
 
 _STAMP, _NODE = struct.Struct("<qqqQ"), struct.Struct("<I32s")
 # It matches nothing, so its name is looked at every time.
@@ -37,7 +42,7 @@ class Listing(LazyTree):
 
     @classmethod
     def load(cls, file: Path) -> "Listing":
-        return cls(*disk.load(file, tuple[list[bytes], bytes, bytes, dict[bytes, bytes]]))
+        return cls(*msgspec.msgpack.decode(file.read_bytes(), type=Columns))
 
     def save(self, file: Path) -> None:
         disk.save(file, (self._paths, self._stamps, self._nodes, self._targets))

@@ -6,12 +6,21 @@ from collections.abc import Callable, Iterable
 from functools import cached_property
 from pathlib import Path
 
+import msgspec
+
 from planyard.errors import PlanyardError
 from planyard.sandbox import disk
-from planyard.sandbox.files.listing import Listing
+from planyard.sandbox.files.listing import Columns, Listing
 from planyard.sandbox.files.scan import Manifest, Skip, scan
 from planyard.sandbox.files.store import Store
 from planyard.sandbox.files.tree import Delta, Patched, View, is_file
+
+
+class _WholeStart(msgspec.Struct):
+    """A start as 0.1.0 saved it, with what is now a record of its own."""
+
+    manifest: Manifest
+    before_setup: Delta
 
 
 class Snapshots:
@@ -40,12 +49,14 @@ class Snapshots:
 
     @cached_property
     def start(self) -> Listing:
-        return Listing.load(self._record.with_suffix(".start"))
+        saved = self._saved_start
+        return Listing().updated(saved.manifest) if isinstance(saved, _WholeStart) else Listing(*saved)
 
     @cached_property
     def before_setup(self) -> Delta:
         """The origin's version of each path that `include` or `setup` changed."""
-        return self._load(".setup", Delta) or {}
+        saved = self._saved_start if self._record.with_suffix(".start").exists() else None
+        return saved.before_setup if isinstance(saved, _WholeStart) else self._load(".setup", Delta) or {}
 
     @property
     def origin(self) -> View:
@@ -61,8 +72,15 @@ class Snapshots:
         self._keep_recent(recent, seen)
         return _changes(self.start, seen, gone)
 
+    @cached_property
+    def _saved_start(self) -> Columns | _WholeStart:
+        saved: Columns | _WholeStart = msgspec.msgpack.decode(
+            self._record.with_suffix(".start").read_bytes(), type=Columns | _WholeStart
+        )
+        return saved
+
     def _keep_start(self, start: Listing, before_setup: Delta) -> None:
-        if before_setup != self.before_setup:
+        if before_setup != (self._load(".setup", Delta) or {}):
             disk.save(self._record.with_suffix(".setup"), before_setup)
         start.save(self._record.with_suffix(".start"))
         self.start, self.before_setup = start, before_setup

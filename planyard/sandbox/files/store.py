@@ -11,10 +11,12 @@ import secrets
 import struct
 from bisect import bisect_left
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
 from typing import BinaryIO
+
+import msgspec
 
 from planyard.errors import PlanyardError
 from planyard.sandbox import disk, shelves
@@ -113,7 +115,9 @@ class _Places:
                     end = file.seek(-8, os.SEEK_END)
                     length = int.from_bytes(file.read(8))
                     table = os.pread(file.fileno(), length, end - length)
-                if length > _ROWS_READ * _ROW.size:
+                with suppress(msgspec.DecodeError):  # 0.1.0 ended a pack with a MessagePack map
+                    table = _table(msgspec.msgpack.decode(table, type=_Index))
+                if len(table) > _ROWS_READ * _ROW.size:
                     self._tables[pack] = table
                 else:
                     self._read |= {digest: (pack, offset, size) for digest, offset, size in _ROW.iter_unpack(table)}
@@ -173,6 +177,10 @@ class _Packer:
         disk.fsync(self._file.fileno())
 
 
+def _table(index: _Index) -> bytes:
+    return b"".join(_ROW.pack(digest, *index[digest]) for digest in sorted(index))
+
+
 def _ending(index: _Index) -> bytes:
-    encoded = b"".join(_ROW.pack(digest, *index[digest]) for digest in sorted(index))
-    return encoded + len(encoded).to_bytes(8)
+    table = _table(index)
+    return table + len(table).to_bytes(8)

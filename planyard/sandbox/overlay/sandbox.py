@@ -5,10 +5,12 @@ import stat
 from functools import cached_property, partial
 from pathlib import Path
 
+import msgspec
+
 from planyard.sandbox import disk
 from planyard.sandbox.directory import DirectorySandbox
 from planyard.sandbox.files import drift
-from planyard.sandbox.files.listing import Listing
+from planyard.sandbox.files.listing import Columns, Listing
 from planyard.sandbox.files.moves import Rewrite
 from planyard.sandbox.files.snapshots import Snapshots
 from planyard.sandbox.files.tree import is_folder
@@ -80,7 +82,10 @@ class OverlaySandbox(DirectorySandbox):
         return any(is_folder(move.before.get(b"")) and is_folder(origin.get(move.path)) for move in rewrite.moves)
 
     def _stamps_as_copied(self) -> drift.Stamps:
-        return Listing.load(self._token).stamps()
+        # 0.1.0 kept only the stamps, or nothing.
+        encoded = self._token.read_bytes()
+        saved = msgspec.msgpack.decode(encoded, type=Columns | drift.Stamps) if encoded else {}
+        return saved if isinstance(saved, dict) else Listing(*saved).stamps()
 
     @property
     def _token(self) -> Path:
