@@ -3,6 +3,7 @@
 import pytest
 
 from planyard.errors import Unsupported
+from tests.support.plans import Plan, resource
 from tests.support.repos import commit, git, make_repo
 from tests.support.trees import texts, write
 
@@ -143,3 +144,10 @@ def test_a_submodule_moves_with_the_source(repo, opened, tmp_path):
     assert (texts(plan.path / "sub"), status(plan)) == ({"lib": "new"}, ["?? mine"])
     plan.apply()
     assert git(repo, "rev-parse", "main:sub") == newer
+
+
+def test_a_folder_arrives_in_the_place_of_a_file_that_setup_deleted(repo, tmp_path):
+    plan = Plan(tmp_path / "yard", resource(repo, "git_worktree")).open(lambda plan: write(plan.path, {"b": None}))
+    commit(repo, {"b/inner": "theirs"})
+    assert plan.refresh() == {}
+    assert texts(plan.path) == texts(repo)

@@ -8,8 +8,7 @@ from planyard.sandbox import conflicts
 from planyard.sandbox.files import markers
 from planyard.sandbox.files.merging import agreed
 from planyard.sandbox.files.tree import ancestors
-from planyard.sandbox.git import trees
-from planyard.sandbox.git.index import Blob, changes
+from planyard.sandbox.git.index import Blob, changes, set_entries
 from planyard.sandbox.git.runner import Git, split
 
 _BASE, _PLAN, _SOURCE = b"1", b"2", b"3"
@@ -89,7 +88,13 @@ class Reconciler:
         return self.edited(tree, {path: new for path, (_, new) in differing.items() if is_within(path, paths)})
 
     def edited(self, tree: str, entries: Mapping[bytes, Blob | None]) -> str:
-        return trees.edited(self.git, tree, entries)
+        """By way of an index: `trees.edited` would remove whole folders, and `git` may have no quarantine."""
+        if not entries:
+            return tree
+        git = self.git.using(GIT_INDEX_FILE=self.scratch / "edited")
+        git("read-tree", tree)
+        set_entries(git, entries, len(tree))
+        return git.text("write-tree")
 
     def _merge_tree(self, plan: str, source: str) -> tuple[str, dict[bytes, dict[bytes, Blob]], set[bytes]]:
         """The tree, the stages of each conflict, and the names that git made up for files that were displaced."""

@@ -12,7 +12,7 @@ _SCRATCH = b"refs/planyard-scratch"
 
 
 def edited(git: Git, base: str, entries: Mapping[bytes, Blob | None]) -> str:
-    """`base` is the id of a tree. Removals go first; after those, a later entry displaces one that is in its way."""
+    """`base` is the id of a tree. Removals go first, folders too; then a later entry displaces one in its way."""
     if not entries:
         return base
     script = [
