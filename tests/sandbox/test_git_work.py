@@ -216,6 +216,14 @@ def test_a_checkpoint_holds_an_unfinished_operation(repo, plan, command):
     assert state(plan) == start
 
 
+def test_a_rollback_gets_past_a_commit_that_a_power_cut_took(repo, plan):
+    checkpoint, before = plan.checkpoint(), state(plan)
+    lost = commit(plan.path, {"a": "unflushed\n"})
+    (repo / ".git/objects" / lost[:2] / lost[2:]).unlink()
+    plan.rollback(checkpoint)
+    assert state(plan) == before
+
+
 def test_a_rollback_moves_no_branch_but_the_plans_own(repo, plan):
     git(plan.path, "checkout", "-b", "side")
     first, checkpoint = commit(plan.path, {"a": "first\n"}), plan.checkpoint()

@@ -54,10 +54,12 @@ class Worktree:
                 raise OSError(errno.ENAMETOOLONG, os.strerror(errno.ENAMETOOLONG), longest) from error
             raise
 
-    def read(self, files: Delta) -> GitState:
+    def read(self, files: Delta, origin: str | None = None) -> GitState:
+        """Any commit but `origin` is looked up, as a power cut can leave a ref without the agent's commit."""
         head_ref: str | None = self.own_ref
         if (self.git_dir / "HEAD").read_bytes() == os.fsencode(f"ref: {head_ref}\n"):
-            head = branch = self.repository.tip(self.own_ref)
+            is_at_origin = origin and self.repository.tip(self.own_ref) == origin
+            head = branch = origin if is_at_origin else resolve(self.git, self.own_ref)[0]
         else:
             head, branch = resolve(self.git, "HEAD", self.own_ref)
             head_ref = os.fsdecode(self.git.attempt("symbolic-ref", "-q", "HEAD").stdout).strip() or None

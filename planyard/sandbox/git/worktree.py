@@ -102,7 +102,7 @@ class GitSandbox(FileSandbox):
 
     def _mark_start_of_git(self) -> None:
         self._git_files.mark_start(shelf=None)
-        disk.save(self.records / "start.git", self.worktree.read({}))
+        disk.save(self.records / "start.git", self.worktree.read({}, self.link.origin))
         git_dir = self.worktree.git_dir
         disk.flush([*git_dir.glob("index"), git_dir, *git_dir.parents[:2]])
 
@@ -113,7 +113,7 @@ class GitSandbox(FileSandbox):
     def has_work_since(self, name: str) -> bool:
         if not self.path.exists() or not self.worktree.git_dir.exists():
             return super().has_work_since(name)
-        now, then = self.worktree.read({}), self.state(name)
+        now, then = self.worktree.read({}, self.base.origin), self.state(name)
         if (now.head, now.branch) != (then.head, then.branch):
             return True
         present = self.files.present()
@@ -159,7 +159,7 @@ class GitSandbox(FileSandbox):
     def freeze(self) -> bool:
         self.harvest.refuse_unfinished()
         self.refuse_displaced_databases()
-        state = self.worktree.read({})
+        state = self.worktree.read({}, self.base.origin)
         disk.save(self.records / f"{FROZEN}.git", state)
         git = self.harvest.git(self.records / FROZEN)
         _, indexed = both(partial(super().snapshot, FROZEN), lambda: Indexed.read(git, self.base.origin))
@@ -289,7 +289,8 @@ class GitSandbox(FileSandbox):
         return disk.load(self.records / f"{name}.git", GitState)
 
     def _save_state(self, name: str, files: Delta) -> None:
-        state, origin = self.worktree.read(files), self.base.origin
+        origin = self.base.origin
+        state = self.worktree.read(files, origin)
         if files or {state.head, state.branch} != {origin}:
             self.worktree.pin(state, origin, self.pin(name))
         disk.save(self.records / f"{name}.git", state)
