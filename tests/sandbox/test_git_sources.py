@@ -149,3 +149,20 @@ def test_clean_up_spares_a_plan_whose_id_begins_alike(repo, plan):
     plan.manager.cleanup_all()
     land(other)
     assert texts(repo)["a"] == "edited\n"
+
+
+@pytest.mark.parametrize("hashes", ["sha1", "sha256"])
+def test_odd_names_swapped_kinds_and_an_empty_tree_land_on_a_packed_ref(opened, tmp_path, hashes):
+    odd = ["a\nb", 'q"', "b\\012", os.fsdecode(b"\xff/\x80"), " x ", ":(top)x", "*"]
+    git(tmp_path, "init", f"--object-format={hashes}", "-b", "main", repo := tmp_path / "odd")
+    commit(repo, dict.fromkeys([*odd, "file", "folder/in"], "1"))
+    edits = dict.fromkeys(odd[::2]) | dict.fromkeys([*odd[1::2], "file/in", "folder"], "2")
+    for step in (edits, None):
+        plan = opened(repo)
+        write(plan.path, step or dict.fromkeys({name.split("/")[0] for name in tree(repo)}))
+        wanted = tree(plan.path)
+        git(repo, "pack-refs", "--all")
+        plan.apply()
+        plan.end()
+        assert (tree(repo), git(repo, "status", "--porcelain")) == (wanted, "")
+        git(repo, "fsck", "--strict")
