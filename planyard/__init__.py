@@ -47,7 +47,7 @@ __all__ = [
     "WrongState",
     "Yard",
 ]
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 if not TYPE_CHECKING:
     # Loaded on first use, as the command line needs none of them to start.

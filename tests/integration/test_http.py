@@ -78,7 +78,12 @@ def test_a_follower_is_given_the_next_event(yard, folder):
 def test_the_config_in_force_is_shown(yard):
     yard.configure('[sandbox]\nretention = "36h"')
 
-    assert yard.get("/v1/config")["settings"]["sandbox"] == {"cleanup": "always", "retention": "36h", "ttl": "7d"}
+    assert yard.get("/v1/config")["settings"]["sandbox"] == {
+        "cleanup": "always",
+        "retention": "36h",
+        "ttl": "7d",
+        "pool": 4,
+    }
 
 
 @pytest.mark.parametrize(
