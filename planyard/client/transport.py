@@ -1,9 +1,11 @@
 """One JSON exchange with a yard, on its unix socket or over the network."""
 
+import http.client
 import json
 import os
 import re
 import socket
+import ssl
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -14,7 +16,6 @@ from planyard.errors import BadConfig, PlanyardError, Unavailable
 Json = dict[str, Any]
 
 _CONNECTING_SECONDS = 5
-_FIRST_REFUSAL = 400
 # Too many requests, and what a server or its proxy says while it restarts.
 _PASSING = {429, 502, 503, 504}
 
@@ -53,66 +54,40 @@ class Server:
 def exchange(address: Path | Server, target: str, body: Json | None = None, *, key: str = "", timeout: float) -> Json:
     """GET `target`, or POST `body` to it. Raises Unavailable where trying again may help, else Refused."""
     headers = {} if body is None else {"Content-Type": "application/json", "Idempotency-Key": key}
-    if re.fullmatch(r"[!-~]+", traceparent := os.environ.get("TRACEPARENT", "").strip()):
+    if traceparent := os.environ.get("TRACEPARENT", "").strip():
         headers["traceparent"] = traceparent
-    method, content = ("GET", None) if body is None else ("POST", json.dumps(body))
     if isinstance(address, Server):
-        return _understand(*_over_network(address, method, target, headers, content, timeout))
+        kind = http.client.HTTPSConnection if address.url.scheme == "https" else http.client.HTTPConnection
+        link, where = kind(address.url.netloc, timeout=_CONNECTING_SECONDS), f" at {address.url.geturl()}"
+        target = address.url.path.rstrip("/") + target
+        headers |= {"Authorization": f"Bearer {address.token}"} if address.token else {}
+    else:
+        link, where = http.client.HTTPConnection("planyard"), ""
     try:
-        return _understand(*_on_socket(address, method, target, headers, content or "", timeout))
-    except OSError as cause:
-        raise Unavailable(f"the yard does not answer: {cause}") from cause
-
-
-def _on_socket(
-    path: Path, method: str, target: str, headers: dict[str, str], content: str, timeout: float
-) -> tuple[int, bytes]:
-    """By hand, as only our own server is there, and importing `http.client` is a quarter of a command's time."""
-    fields = {"Host": "planyard", "Content-Length": len(content), **headers}
-    lines = [f"{method} {target} HTTP/1.1", *(f"{name}: {value}" for name, value in fields.items()), "", content]
-    with socket.socket(socket.AF_UNIX) as link, link.makefile("rb") as answer:
-        link.settimeout(timeout)
-        link.connect(str(path))
-        link.sendall("\r\n".join(lines).encode())
-        head = b""
-        while (line := answer.readline()).strip():
-            head += line
-        status, length = re.match(rb"HTTP/1\.[01] (\d+)", head), re.search(rb"(?im)^content-length: *(\d+)", head)
-        found = answer.read(int(length[1]) if length else -1)
-    if not (status and line) or (length and len(found) < int(length[1])):
-        raise ConnectionError("it closed the connection")
-    return int(status[1]), found
-
-
-def _over_network(
-    server: Server, method: str, target: str, headers: dict[str, str], content: str | None, timeout: float
-) -> tuple[int, bytes]:
-    import http.client
-    import ssl
-
-    kind = http.client.HTTPSConnection if server.url.scheme == "https" else http.client.HTTPConnection
-    link, where = kind(server.url.netloc, timeout=_CONNECTING_SECONDS), server.url.geturl()
-    token = {"Authorization": f"Bearer {server.token}"} if server.token else {}
-    try:
-        link.connect()
+        if isinstance(address, Server):
+            link.connect()
+        else:
+            link.sock = socket.socket(socket.AF_UNIX)
+            link.sock.settimeout(timeout)
+            link.sock.connect(str(address))
         link.sock.settimeout(timeout)
-        link.request(method, server.url.path.rstrip("/") + target, content, headers | token)
+        link.request("GET" if body is None else "POST", target, None if body is None else json.dumps(body), headers)
         response = link.getresponse()
-        return response.status, response.read()
+        content = response.read()
     except ssl.SSLCertVerificationError as cause:
         hint = "set SSL_CERT_FILE to the certificate of the authority that signed it"
-        distrust = BadConfig(f"the certificate at {where} is not trusted: {cause.verify_message}", hint=hint)
-        raise Refused(distrust) from cause
+        raise Refused(BadConfig(f"the certificate{where} is not trusted: {cause.verify_message}", hint=hint)) from cause
     except (OSError, http.client.HTTPException) as cause:
-        raise Unavailable(f"the yard does not answer at {where}: {cause}") from cause
+        raise Unavailable(f"the yard does not answer{where}: {cause}") from cause
     finally:
         link.close()
+    return _understand(response.status, content)
 
 
 def _understand(status: int, content: bytes) -> Json:
     try:
         answer: Json = json.loads(content)
-        if status < _FIRST_REFUSAL:
+        if status < http.HTTPStatus.BAD_REQUEST:
             return answer
         refusal = Refused(PlanyardError.from_json(answer["error"]), answer.get("plan"))
     except (ValueError, LookupError, TypeError):
