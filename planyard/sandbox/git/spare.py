@@ -17,6 +17,7 @@ from planyard.sandbox.files.tree import folders_above, is_file, is_folder, join
 from planyard.sandbox.git.index import changes
 from planyard.sandbox.git.runner import Git
 from planyard.sandbox.git.state import CHECKING_OUT
+from planyard.sandbox.parallel import both
 
 # A change to one of these can alter files that did not change themselves.
 _FAR_REACHING = {b".gitattributes", b".gitmodules", b".lfsconfig"}
@@ -68,7 +69,10 @@ class Spare:
     def record_new(self, root: Path, label: Label, shelf: Path, *, reusable: bool) -> Listing:
         """For files that git has just checked out with this index."""
         self.content.mkdir()
-        listing = self._read(root, label.kind, Listing(), None, shelf)
+        # The disk writes the files while they are read, which leaves little for the flush below.
+        listing, _ = both(
+            lambda: self._read(root, label.kind, Listing(), None, shelf), lambda: disk.flush_file_system(root)
+        )
         reusable = reusable and not self._has_excluded_files and b".gitmodules" not in listing
         if reusable:
             listing.save(self._listing)

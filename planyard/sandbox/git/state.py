@@ -54,12 +54,12 @@ class Worktree:
                 raise OSError(errno.ENAMETOOLONG, os.strerror(errno.ENAMETOOLONG), longest) from error
             raise
 
-    def read(self, files: Delta, origin: str | None = None) -> GitState:
-        """Any commit but `origin` is looked up, as a power cut can leave a ref without the agent's commit."""
+    def read(self, files: Delta, flushed: str | None = None) -> GitState:
+        """Any commit but `flushed` is looked up, as a power cut can leave a ref without the agent's commit."""
         head_ref: str | None = self.own_ref
         if (self.git_dir / "HEAD").read_bytes() == os.fsencode(f"ref: {head_ref}\n"):
-            is_at_origin = origin and self.repository.tip(self.own_ref) == origin
-            head = branch = origin if is_at_origin else resolve(self.git, self.own_ref)[0]
+            is_known = flushed and self.repository.tip(self.own_ref) == flushed
+            head = branch = flushed if is_known else resolve(self.git, self.own_ref)[0]
         else:
             head, branch = resolve(self.git, "HEAD", self.own_ref)
             head_ref = os.fsdecode(self.git.attempt("symbolic-ref", "-q", "HEAD").stdout).strip() or None
@@ -87,7 +87,7 @@ class Worktree:
 
     def restore(self, state: GitState) -> None:
         """No branch but the plan's own is moved: if HEAD was on another that has moved since, it is left detached."""
-        now = self.read({})
+        now = self.read({}, state.branch)
         if now.branch != state.branch:
             self.repository.set_refs({self.own_ref: (state.branch, None)}, "planyard: rollback")
         if state.head_ref and self.repository.tip(state.head_ref) == state.head:
@@ -130,7 +130,7 @@ class Restoration:
 
     def _has_newer_commit(self) -> bool:
         """One made since the present was saved is in no checkpoint, so moving HEAD or the branch would lose it."""
-        now = self.worktree.read({})
+        now = self.worktree.read({}, self.present.branch)
         known = {commit for state in (self.present, self.target) for commit in (state.head, state.branch)}
         return not {now.head, now.branch} <= known | {None}
 
