@@ -4,7 +4,7 @@ from fastapi import FastAPI, Request, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 import planyard
-from planyard.api import events, health, hosts, metrics, openapi, problems, reading, requests, watching
+from planyard.api import events, health, hosts, metrics, openapi, problems, reading, receipts, requests, watching
 from planyard.api.bell import Bell
 from planyard.api.clients import Clients
 from planyard.api.dashboard.loopback import Loopback
@@ -48,7 +48,7 @@ def _build(yard: Yard, bell: Bell, clients: Clients, *, guarded: bool, unstored:
         generate_unique_id_function=lambda route: route.name,
     )
     app.state.yard, app.state.bell, app.state.guarded = yard, bell, guarded
-    for routes in (requests, reading, watching, events, hosts, health, metrics):
+    for routes in (requests, receipts, reading, watching, events, hosts, health, metrics):
         app.include_router(routes.router)
     app.add_middleware(_Door, clients=clients)
     if guarded:
