@@ -63,6 +63,8 @@ class SandboxManager:
     def create_all(self, journal: Journal, reverting: Mapping[str, Landed] = MappingProxyType({})) -> list[str]:
         """Copy every source as it is between applies. Returns warnings."""
         self.cleanup_all()
+        for sandbox in self.sandboxes:
+            sandbox.forget_records()
         with self._claimed(journal, self.sandboxes, shared=True):
             self.site.make([sandbox.resource for sandbox in self.sandboxes])
             warnings = each(

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import ClassVar, Protocol, Self
 
@@ -174,6 +175,11 @@ class Sandbox(ABC):
     def shelf(self) -> Path:
         """Where the plans on this source keep what they share."""
         return locks.named(self.site.home.bases, self.identity)
+
+    def forget_records(self) -> None:
+        """Once they have been removed, as an open that starts again writes others."""
+        for name in [name for name in vars(self) if isinstance(getattr(type(self), name, None), cached_property)]:
+            delattr(self, name)
 
     def scratch(self) -> Path:
         """An empty folder for work that only looks. Not among the attempts, as an open journal may need those."""

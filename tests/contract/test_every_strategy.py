@@ -41,6 +41,19 @@ def test_the_source_and_its_plans_do_not_see_each_others_edits(subject, plan):
     assert seen == (EDITED, START, START | {"c": "theirs"})
 
 
+@pytest.mark.parametrize("setup", [None, lambda _: None], ids=["plain", "set up"])
+def test_an_open_that_starts_again_has_the_source_as_it_is_by_then(subject, plan, setup):
+    earlier = Plan(plan.site.home.path, *plan.resources, plan="p-2").open()
+    subject.edit_sandbox(earlier, {"c": "theirs", "e": "theirs"})
+    earlier.apply()
+    earlier.end()
+    plan.open(setup)
+    assert (subject.read_sandbox(plan), plan.diff().changes) == (START | {"c": "theirs", "e": "theirs"}, [])
+    subject.edit_sandbox(plan, EDITS)
+    plan.apply()
+    assert subject.read_source() == EDITED | {"c": "theirs", "e": "theirs"}
+
+
 def test_a_checkpoint_and_a_diff_change_nothing(subject, plan):
     subject.edit_sandbox(plan, EDITS)
     before = subject.exact_sandbox(plan), subject.exact_source()
