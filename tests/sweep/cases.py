@@ -137,7 +137,8 @@ class Sweep:
             self.scenario.check_outcome(outcome)
         if self.without:
             self._in_a_process(Steps(), recovering=True)
-        self.world.do(self.scenario.request, self.scenario.data, REQUEST)
+        with self.scenario.while_the_world_moves():
+            self.world.do(self.scenario.request, self.scenario.data, REQUEST)
         self.scenario.check()
 
     def _in_a_process(self, steps, *, recovering=False, prelude=None):

@@ -2,6 +2,7 @@
 
 import json
 from collections import Counter
+from contextlib import contextmanager, nullcontext
 from datetime import timedelta
 
 from planyard.events.streams import EVENTS
@@ -39,6 +40,10 @@ class Scenario:
 
     def arm(self, steps):
         steps.armed = True
+
+    def while_the_world_moves(self):
+        """Around the recovery."""
+        return nullcontext()
 
     def outcome(self):
         """Its type, or None while there is none."""
@@ -109,9 +114,11 @@ class Reopen(Open):
     """From the pool, with a checkout and a base that must catch up. They alone flush no whole file system."""
 
     def arrange(self):
-        with self.world.about(OTHER):
-            Scenario.arrange(self)
-            self.world.do(CANCEL)
+        # Two, so that a second attempt finds a checkout too.
+        for step in (lambda: Scenario.arrange(self), lambda: self.world.do(CANCEL)):
+            for plan in (OTHER, "r"):
+                with self.world.about(plan):
+                    step()
         for name in ("code", "layer"):
             write(self.world.paths[name], {"edited": "theirs", "gone": None, "theirs/file": "newer"})
         git(self.world.paths["code"], "add", "edited", "gone", "theirs")
@@ -120,7 +127,23 @@ class Reopen(Open):
 
     def learn(self):
         super().learn()
-        assert not any(self.world.home.pool.iterdir()), "the pool was not used"
+        assert len(list(self.world.home.pool.iterdir())) == 1, "the pool was not used"
+
+    @contextmanager
+    def while_the_world_moves(self):
+        """An open that starts again finds a newer commit, which is taken back for the checks that follow."""
+        code = self.world.paths["code"]
+        if self.outcome():
+            yield
+            return
+        write(code, {"late": "between the attempts"})
+        git(code, "add", "late")
+        git(code, "commit", "-qm", "The branch has moved again")
+        yield
+        if self.outcome() == "PLAN_OPENED":
+            assert git(self.world.sandbox("code"), "status", "--porcelain") == ""
+            git(self.world.sandbox("code"), "reset", "-q", "--keep", "HEAD^")
+        git(code, "reset", "-q", "--keep", "HEAD^")
 
 
 class Checkpoint(Scenario):
