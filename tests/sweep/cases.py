@@ -104,7 +104,7 @@ class Sweep:
         if begin := self.stretch.after or self.stretch.before:
             self._in_a_process(Steps(), prelude=lambda _: _at(begin, _die, first=bool(self.stretch.before)))
         self.world.save("before")
-        self.world.restore("before")
+        self.scenario.restore("before")
         steps = self._in_a_process(Steps(wanted=self.wanted), prelude=self._count_until_the_end)
         self.scenario.learn()
         self.scenario.check()
@@ -126,7 +126,7 @@ class Sweep:
             _at(self.stretch.until, lambda: setattr(steps, "armed", False))
 
     def _case(self, at, mode, total):
-        self.world.restore("before")
+        self.scenario.restore("before")
         self._in_a_process(Steps(mode, at, self.wanted))
         if mode == "kill twice":
             again = Steps(mode, random.Random(at).randint(1, min(40, total - at + 10)), self.wanted)

@@ -7,6 +7,8 @@ from datetime import timedelta
 
 from planyard.events.streams import EVENTS
 from planyard.plans.assignment import Assignment
+from planyard.sandbox.git.runner import Git
+from planyard.sandbox.git.spare import Spare
 from planyard.workers import questions, tidying
 from tests.support.plans import Plan, resource
 from tests.support.repos import commit, git
@@ -34,6 +36,9 @@ class Scenario:
 
     def remember(self):
         self.old, self.work = self.world.sources(), self.world.plan() and self.world.sandboxes()
+
+    def restore(self, name):
+        self.world.restore(name)
 
     def learn(self):
         """After a clean run."""
@@ -125,9 +130,24 @@ class Reopen(Open):
         git(self.world.paths["code"], "commit", "-qm", "The branch has moved")
         self.data = self.world.opening(*(name for name in ("code", "layer") if STRATEGIES[name] != "copy_on_write"))
 
+    def remember(self):
+        super().remember()
+        self._note_the_pool()
+
+    def _note_the_pool(self):
+        self.inodes = {checkout.stat().st_ino for checkout in self.world.home.pool.glob("*/tree")}
+
+    def restore(self, name):
+        """The copies have other inodes, for which the pool would throw its checkouts away."""
+        super().restore(name)
+        for spare in map(Spare, self.world.home.pool.iterdir()):
+            label = spare.take_label()
+            spare.renew(Git(spare.tree, {"GIT_DIR": label.kind.common, "GIT_WORK_TREE": str(spare.tree)}), label, label)
+        self._note_the_pool()
+
     def learn(self):
         super().learn()
-        assert len(list(self.world.home.pool.iterdir())) == 1, "the pool was not used"
+        assert self.world.sandbox("code").stat().st_ino in self.inodes, "the pool was not used"
 
     @contextmanager
     def while_the_world_moves(self):
