@@ -229,20 +229,24 @@ class SandboxManager:
 
     def cleanup_all(self, *, was_open: bool = False) -> None:
         """Remove every trace of the plan from its sources, and put its folder in the trash."""
-        if was_open and not self.site.folder.exists() and not self._removal_marker.exists():
-            # Someone has deleted its folder, which takes nothing out of the sources.
+        if was_open and not (self.site.folder / self.site.RESOURCES).exists():
+            # Someone may have deleted its folder, which takes nothing out of the sources.
+            self._begin_removal()
             self.site.make([sandbox.resource for sandbox in self.sandboxes])
         if self.site.folder.exists():
             self.stop_commands()
             self.stop_services()
             self.remove_trial()
-            # Empty, so that it can be made on a full disk. From here on, missing files are not the plan's work.
-            self._removal_marker.touch()
-            disk.flush([self.site.home.plans])
+            self._begin_removal()
             each(self.sandboxes, lambda sandbox: sandbox.clean_up())
             trash.put(self.site.home, self.site.folder)
             disk.flush([self.site.home.plans])
         self._removal_marker.unlink(missing_ok=True)
+        disk.flush([self.site.home.plans])
+
+    def _begin_removal(self) -> None:
+        """From here on, missing files are not the plan's work. The marker is empty, so a full disk has room for it."""
+        self._removal_marker.touch()
         disk.flush([self.site.home.plans])
 
     @property

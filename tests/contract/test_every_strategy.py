@@ -7,6 +7,7 @@ import pytest
 from planyard.errors import BusinessRuleViolation, Conflict, PlanyardError
 from planyard.sandbox import shelves
 from planyard.sandbox.batch import Batch
+from planyard.sandbox.manager import SandboxManager
 from tests.contract.database_subjects import DATABASE_SUBJECTS, Database
 from tests.contract.subjects import SUBJECTS
 from tests.support.plans import Killed, Plan, conflicts, die
@@ -52,6 +53,17 @@ def test_an_open_that_starts_again_has_the_source_as_it_is_by_then(subject, plan
     subject.edit_sandbox(plan, EDITS)
     plan.apply()
     assert subject.read_source() == EDITED | {"c": "theirs", "e": "theirs"}
+
+
+def test_a_clean_up_that_dies_when_run_again_leaves_nothing_that_passes_for_a_sandbox(plan, monkeypatch):
+    plan.manager.cleanup_all(was_open=True)
+    with monkeypatch.context() as patched:
+        patched.setattr(SandboxManager, "stop_commands", lambda _: die())
+        with pytest.raises(Killed):
+            plan.manager.cleanup_all(was_open=True)
+    assert not plan.manager.are_whole()
+    plan.manager.cleanup_all(was_open=True)
+    assert list(plan.site.home.plans.iterdir()) == []
 
 
 def test_a_checkpoint_and_a_diff_change_nothing(subject, plan):
