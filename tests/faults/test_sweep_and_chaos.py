@@ -16,7 +16,7 @@ def run(module, *words):
 
 
 def test_a_sample_of_the_sweep_finds_no_violation():
-    status, out, violations = run("tests.sweep", "--every=401", "--jobs=1")
+    status, out, violations = run("tests.sweep", "--every=373", "--jobs=1")
     results = [json.loads(line) for line in out.splitlines()]
     assert (status, violations) == (0, "")
     assert [each["scenario"] for each in results] == list(STRETCHES)
