@@ -56,7 +56,7 @@ class Boarding(ExitStack):
         if not in_groups or job.work.attempts > _ATTEMPTS_WITH_RIDERS or self.broken_at() is not None:
             return
         with ThreadPoolExecutor(_THREADS) as pool:
-            while room := min(len(self._aboard) + 1, LARGEST_BATCH - 1 - len(self._aboard)):
+            while room := min(len(self._aboard) + _THREADS, LARGEST_BATCH - 1 - len(self._aboard)):
                 with job.work.database.reading() as connection:
                     waiting = line.behind(connection, job.plan, after, room)
                 boarded = list(takewhile(self._board, waiting))

@@ -3,7 +3,6 @@
 import os
 import stat
 import struct
-import threading
 from bisect import bisect_left
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
@@ -27,8 +26,6 @@ _NO_STAMP = _STAMP.pack(-1, 0, 0, 0)
 _IS_FOLDER = bytes(stat.S_ISDIR(byte << 8) for byte in range(256))
 # So many names are compared at once.
 _RUN = 128
-# Each `lstat` gives up the GIL, and threads that pass it to and fro take five times as long as in turn.
-_turn = threading.Lock()
 
 
 class Listing(LazyTree):
@@ -103,8 +100,7 @@ class Listing(LazyTree):
             for start in range(1, len(self._paths), _RUN):
                 run = self._paths[start : start + _RUN]
                 try:
-                    with _turn:
-                        found = list(starmap(_STAMP.pack, map(stamp_of, [lstat(path, dir_fd=folder) for path in run])))
+                    found = list(starmap(_STAMP.pack, map(stamp_of, [lstat(path, dir_fd=folder) for path in run])))
                 except (OSError, struct.error):
                     found = [_stamp_now(path, folder) for path in run]
                 if not self._stamps.startswith(b"".join(found), start * _STAMP.size):
