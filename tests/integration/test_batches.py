@@ -33,6 +33,16 @@ def test_waiting_plans_land_in_order_with_one_move_of_the_branch_and_a_commit_ea
     assert [yard.story(plan) for plan in plans] == [["PLAN_APPLY_REQUESTED", "PLAN_APPLIED", "PLAN_CLEANED_UP"]] * 5
 
 
+def test_each_plan_of_a_batch_is_told_its_own_changes_though_some_add_nothing(yard, repo):
+    plans = opened(yard, repo, {}, {":a": "same"}, {":a": "same"}, {}, {"app.py": "new", "b": "", "c": ""}, {})
+
+    assert apply_together(yard, plans) == [None] * 6
+
+    each = [yard.plan(plan)["applied"]["code"] for plan in plans]
+    assert [(one["added"], one["modified"]) for one in each] == [(0, 0), (1, 0), (0, 0), (0, 0), (2, 1), (0, 0)]
+    assert moves(repo) == 1
+
+
 def test_a_plan_that_conflicts_drops_out_alone(yard, repo):
     plans = opened(
         yard,

@@ -4,7 +4,8 @@ import os
 import re
 import shutil
 from bisect import bisect_left
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
+from itertools import pairwise
 from pathlib import Path
 
 import msgspec
@@ -15,6 +16,7 @@ SUBMODULE = b"160000"
 ATTRIBUTES = b".gitattributes"
 # Past this many paths, matching each entry against them costs more than it saves.
 MOST_NAMED = 40
+_RAW = ("-z", "-r", "--raw", "--no-renames", "--ignore-submodules=none")
 _UNUSUAL = re.compile(rb"\0(?!H 1[02])(.) (\d+) [^\t]*\t([^\0]*)")
 
 
@@ -93,12 +95,26 @@ def changes(git: Git, command: str, *revisions: str) -> Changed:
     """`command` is diff-tree or diff-index."""
     if command == "diff-tree":
         git = git.using(GIT_INDEX_FILE="")  # which it would read, to no purpose
-    fields = split(git(command, "-z", "-r", "--raw", "--no-renames", "--ignore-submodules=none", *revisions, "--"))
-    changed: Changed = {}
-    for record, path in zip(fields[::2], fields[1::2], strict=True):
-        old_mode, new_mode, old, new, _ = record[1:].split()
-        changed[path] = (Blob(old_mode, old) if int(old_mode) else None, Blob(new_mode, new) if int(new_mode) else None)
-    return changed
+    fields = split(git(command, *_RAW, *revisions, "--"))
+    return dict(zip(fields[1::2], map(_sides, fields[::2]), strict=True))
+
+
+def changes_along(git: Git, commits: Sequence[str]) -> list[Changed]:
+    """From each commit to the next, for the price of one git."""
+    pairs = "".join(f"{after} {before}\n" for before, after in pairwise(commits))
+    fields = iter(split(git.using(GIT_INDEX_FILE="")("diff-tree", *_RAW, "--always", "--stdin", stdin=pairs.encode())))
+    steps: list[Changed] = []
+    for field in fields:
+        if field.startswith(b":"):
+            steps[-1][next(fields)] = _sides(field)
+        else:  # a commit's id
+            steps.append({})
+    return steps
+
+
+def _sides(record: bytes) -> tuple[Blob | None, Blob | None]:
+    old_mode, new_mode, old, new, _ = record[1:].split()
+    return Blob(old_mode, old) if int(old_mode) else None, Blob(new_mode, new) if int(new_mode) else None
 
 
 def is_submodule(blob: Blob | None) -> bool:

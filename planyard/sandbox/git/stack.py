@@ -9,7 +9,7 @@ from planyard.events.values import Applied, LeftOut, SandboxRef
 from planyard.sandbox import disk
 from planyard.sandbox.files.tree import kind_of_change
 from planyard.sandbox.git import merged, merging, throwaway
-from planyard.sandbox.git.index import changes, quarantine
+from planyard.sandbox.git.index import changes_along, quarantine
 from planyard.sandbox.git.landing import Landing
 from planyard.sandbox.git.proposal import Work, propose, refuse_stranded_commits, signed
 from planyard.sandbox.git.pushes import Pushes
@@ -80,8 +80,8 @@ class GitStack:
         committing = [plan.site.plan for plan, before, after in steps if before != after]
         whole = Landing(self._target, attempt).prepare(git, self.footing, self._commits[count], committing)
         applied = []
-        for plan, before, after in steps:
-            changed = whole if count == 1 else changes(git, "diff-tree", before, after)
+        of_each = [whole] if count == 1 else changes_along(git, self._commits[: count + 1])
+        for (plan, before, after), changed in zip(steps, of_each, strict=True):
             counts = Counter(kind_of_change(*both) for both in changed.values())
             moved = {"branch": plan.link.branch, "before": before, "after": after}
             applied.append(Applied.model_validate({**counts, **moved, **LeftOut.listing(plan.frozen.left_out)}))
