@@ -8,8 +8,8 @@ from planyard.sandbox.files.scan import walk
 from planyard.sandbox.files.tree import ancestors, join
 
 # It takes a name with this prefix for the mark of a deletion, and every other name must have room for one.
-_WHITEOUT = b".wh."
-_LONGEST_NAME = 255 - len(_WHITEOUT)
+WHITEOUT = b".wh."
+_LONGEST_NAME = 255 - len(WHITEOUT)
 
 
 def check(base: bytes) -> list[bytes]:
@@ -17,7 +17,7 @@ def check(base: bytes) -> list[bytes]:
     read_only = []
     for path, found in walk(base):
         name = os.path.basename(path)
-        if name.startswith(_WHITEOUT) or len(name) > _LONGEST_NAME:
+        if name.startswith(WHITEOUT) or len(name) > _LONGEST_NAME:
             raise Unsupported(
                 f"fuse-overlayfs cannot hold {readable(path)}: "
                 f"a name may not begin with .wh. or be longer than {_LONGEST_NAME} bytes",

@@ -8,6 +8,7 @@ import errno
 import os
 import stat
 from collections.abc import Collection
+from functools import partial
 from pathlib import Path
 
 from planyard.sandbox import disk
@@ -15,7 +16,8 @@ from planyard.sandbox.files.moves import Rewrite
 from planyard.sandbox.files.store import Store
 from planyard.sandbox.files.tree import join
 from planyard.sandbox.files.writer import Writer
-from planyard.sandbox.overlay.fuse_moves import Mount, Step, modes_at
+from planyard.sandbox.overlay.fuse_ghosts import Mount
+from planyard.sandbox.overlay.fuse_moves import Step, carry, modes_at
 
 
 class FuseWriter(Writer):
@@ -40,9 +42,11 @@ class FuseWriter(Writer):
         self._flush_folders()
 
     def _exchange(self, path: bytes, aside: bytes, *, filled: bool, staged: bool) -> None:
+        if not filled:
+            self._mount.sweep(path)
         leaving, coming = modes_at(path) if filled else {}, modes_at(aside) if staged else {}
         if not any(map(stat.S_ISDIR, [*leaving.values(), *coming.values()])):
-            super()._exchange(path, aside, filled=filled, staged=staged)
+            self._mount.make(path, partial(super()._exchange, aside=aside, filled=filled, staged=staged))
             self._mount.sweep(path)
         elif filled and staged:
             spare = aside + b"-spare"
@@ -57,7 +61,7 @@ class FuseWriter(Writer):
     def _take(self, steps: list[Step]) -> None:
         for number, step in enumerate(steps):
             disk.save(self._record, steps[number:])
-            self._mount.carry(step)
+            carry(self._mount, step)
             folders = [join(step.new, path) for path, mode in step.modes.items() if stat.S_ISDIR(mode)]
             self._flush([os.path.dirname(step.new), *folders])
         self._record.unlink()

@@ -15,7 +15,7 @@ from planyard.sandbox.files.moves import Rewrite
 from planyard.sandbox.files.snapshots import Snapshots
 from planyard.sandbox.files.tree import is_folder
 from planyard.sandbox.overlay import bases, fuse_base, mounts
-from planyard.sandbox.overlay.fuse_moves import Mount
+from planyard.sandbox.overlay.fuse_ghosts import Mount
 from planyard.sandbox.overlay.fuse_writer import FuseWriter
 from planyard.sandbox.overlay.snapshots import OverlaySnapshots
 from planyard.sandbox.strategy import Change
@@ -58,6 +58,7 @@ class OverlaySandbox(DirectorySandbox):
         if self._is_fuse:
             # Or a snapshot would take a name that the agent has deleted for one that it left alone.
             self._mount.sweep_all()
+            self._mount.check()
 
     def has_work_since(self, name: str) -> bool:
         return self.files.present() != self.saved(name)
