@@ -46,7 +46,7 @@ def collect(
                     landed.forget(yard.home, kept.name.lstrip("."))
     retention = settings.sandbox.retention * (not everything)
     spares, errors = tidying.collect(yard.home, retention * bool(settings.sandbox.pool), dry_run=dry_run)
-    removed += [{"kind": "checkout", "name": name, "bytes": None} for name in spares]
+    removed += [{"kind": "spare", "name": name, "bytes": None} for name in spares]
     failed += [error.to_json() for error in errors]
     freed = shelves.clear_unused(yard.home.bases, dry_run=dry_run)
     removed += [{"kind": "base", "name": name, "bytes": size} for name, size in freed.items()]

@@ -2,6 +2,8 @@ import json
 import os
 import signal
 
+from tests.support.yards import eventually
+
 
 def test_a_plan_is_opened_saved_rolled_back_and_applied_in_plain_words(cli):
     code = cli.repository()
@@ -75,6 +77,12 @@ def test_kept_sandboxes_stay_until_gc_is_told_to_remove_them(cli):
     assert sandbox.exists()
     assert f"Removed plan {plan}" in cli("gc", plan).out
     assert not sandbox.exists()
+
+
+def test_gc_does_not_seem_to_remove_the_repository_whose_spare_it_removes(cli):
+    code = cli.repository()
+    cli("cancel", cli.open(code)[0])
+    eventually(lambda: f"Would remove a spare checkout of {code}" in cli("gc", "--all", "--dry-run").out.splitlines())
 
 
 def test_a_refusal_shows_the_plan_with_the_error_of_this_command(cli):
