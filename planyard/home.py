@@ -11,6 +11,9 @@ from planyard.errors import BadConfig
 # A socket's address holds 104 bytes on macOS, and its own name needs some of them.
 _LONGEST_SOCKET_FOLDER = 88
 
+# The suffix of what in the trash could not be purged.
+SET_ASIDE = ".failed"
+
 
 @dataclass(frozen=True)
 class Home:

@@ -5,10 +5,8 @@ import secrets
 from contextlib import suppress
 from pathlib import Path
 
-from planyard.home import Home
+from planyard.home import SET_ASIDE, Home
 from planyard.sandbox import disk
-
-_SET_ASIDE = ".failed"
 
 
 def put(home: Home, path: Path) -> None:
@@ -18,7 +16,7 @@ def put(home: Home, path: Path) -> None:
 
 
 def waiting(home: Home, *, failed_too: bool = False) -> list[Path]:
-    return [home.trash / name for name in os.listdir(home.trash) if failed_too or not name.endswith(_SET_ASIDE)]
+    return [home.trash / name for name in os.listdir(home.trash) if failed_too or not name.endswith(SET_ASIDE)]
 
 
 def purge(entry: Path) -> None:
@@ -27,7 +25,7 @@ def purge(entry: Path) -> None:
         disk.remove(entry)
     except OSError as error:
         with suppress(OSError):
-            entry.rename(aside := entry.with_suffix(_SET_ASIDE))
+            entry.rename(aside := entry.with_suffix(SET_ASIDE))
             error.filename = str(error.filename).replace(str(entry), str(aside), 1)
         raise
 

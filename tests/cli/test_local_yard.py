@@ -105,6 +105,14 @@ def test_an_idle_yard_stops_by_itself(own):
     assert own.pids() == []
 
 
+def test_a_yard_is_not_idle_while_its_trash_is_being_emptied(own):
+    # So many that the purge outlasts the idle time.
+    for number in range(300):
+        (own.home / "trash" / f"{number:024}" / "folder").mkdir(parents=True)
+    own("-c", IMPATIENT_SUPERVISOR, program="python")
+    assert list((own.home / "trash").iterdir()) == []
+
+
 def test_a_yard_stops_when_its_home_is_removed(own):
     own("up", "--detach")
     pids = own.pids()
