@@ -75,6 +75,10 @@ class Home:
         """What has been cleaned up, until its disk is freed."""
         return self.path / "trash"
 
+    def in_trash(self, *, failed_too: bool = False) -> list[Path]:
+        entries = self.trash.iterdir() if self.trash.exists() else ()
+        return [entry for entry in entries if failed_too or entry.suffix != SET_ASIDE]
+
     @property
     def mirrors(self) -> Path:
         """Copies of git remotes."""

@@ -12,7 +12,7 @@ from functools import partial
 
 from planyard.client.transport import Refused, exchange
 from planyard.errors import PlanyardError, Unavailable
-from planyard.home import SET_ASIDE, Home
+from planyard.home import Home
 from planyard.local import launches, logs, roles
 from planyard.local.record import Launch, Record, pin, supervisor_lock
 
@@ -115,7 +115,7 @@ class Supervisor:
             return False
 
     def _idle(self) -> bool:
-        if pin(self._home).exists() or any(entry.suffix != SET_ASIDE for entry in self._home.trash.glob("*")):
+        if pin(self._home).exists() or self._home.in_trash():
             return False
         try:
             activity = exchange(self._home.api_socket, "/v1/activity", timeout=2)

@@ -15,10 +15,6 @@ def put(home: Home, path: Path) -> None:
     disk.flush([home.trash])
 
 
-def waiting(home: Home, *, failed_too: bool = False) -> list[Path]:
-    return [home.trash / name for name in os.listdir(home.trash) if failed_too or not name.endswith(SET_ASIDE)]
-
-
 def purge(entry: Path) -> None:
     """One that fails is set aside, or it would be tried without end."""
     try:

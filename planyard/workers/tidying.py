@@ -22,14 +22,14 @@ log = structlog.get_logger(__name__)
 
 
 def ask_if_due(yard: Yard) -> None:
-    if trash.waiting(yard.home):
+    if yard.home.in_trash():
         with suppress(*AWAY):  # the host's chores ask again
             yard.broker.tidy(yard.host)
 
 
 def ask_if_forgotten(yard: Yard) -> None:
     """With no worker taking them, more tasks would only pile up."""
-    if trash.waiting(yard.home) and not yard.broker.backlog(yard.host):
+    if yard.home.in_trash() and not yard.broker.backlog(yard.host):
         yard.broker.tidy(yard.host)
 
 
@@ -37,7 +37,7 @@ def tidy(yard: Yard) -> None:
     """One worker, and one folder at a time, so that requests come between."""
     with suppress(locks.Busy):
         with locks.hold(yard.home.locks / LOCK):
-            for entry in trash.waiting(yard.home)[:1]:
+            for entry in yard.home.in_trash()[:1]:
                 if error := _purge(yard.home, entry):
                     log.warning("a part of the trash is left for `gc`", error=str(error))
                     return
@@ -49,10 +49,10 @@ def collect(home: Home, age: timedelta, *, dry_run: bool) -> tuple[list[str], li
     if dry_run:
         return pool.clear_unused(home, age, dry_run=True), []
     with locks.hold(home.locks / LOCK, patience=math.inf):
-        for entry in trash.waiting(home):
+        for entry in home.in_trash():
             _purge(home, entry)  # which may add to the pool; what fails is met again below
         cleared = pool.clear_unused(home, age, dry_run=False)
-        return cleared, [error for entry in trash.waiting(home, failed_too=True) if (error := _purge(home, entry))]
+        return cleared, [error for entry in home.in_trash(failed_too=True) if (error := _purge(home, entry))]
 
 
 def _purge(home: Home, entry: Path) -> PlanyardError | None:

@@ -163,7 +163,7 @@ def with_a_file_mapped(folder):
 def test_a_checkout_that_a_process_still_holds_is_not_reused(plan, holding):
     with holding(plan.path):
         plan.clean_up()
-    assert (waiting(plan), trash.waiting(plan.site.home)) == ([], [])
+    assert (waiting(plan), plan.site.home.in_trash()) == ([], [])
 
 
 @pytest.mark.parametrize(
@@ -271,7 +271,7 @@ def test_what_cannot_be_purged_is_reported_by_gc_until_it_can(opened, tmp_path):
     with mock.patch.object(os, "unlink", refusing):
         [error] = tidying.collect(home, timedelta(0), dry_run=False)[1]
     [left] = home.trash.rglob("a")
-    assert (error.message, trash.waiting(home)) == (f"{left}: operation not permitted", [])
+    assert (error.message, home.in_trash()) == (f"{left}: operation not permitted", [])
     assert (tidying.collect(home, timedelta(0), dry_run=False), list(home.trash.iterdir())) == (([], []), [])
 
 
@@ -284,4 +284,4 @@ def test_the_trash_is_emptied_although_the_disk_is_too_full_to_trim_the_pool(pla
     with mock.patch.object(trash, "put", side_effect=OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))):
         tidying.tidy(mock.Mock(home=home))
 
-    assert (len(waiting(plan)), trash.waiting(home, failed_too=True)) == (1, [])
+    assert (len(waiting(plan)), home.in_trash(failed_too=True)) == (1, [])

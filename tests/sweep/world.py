@@ -16,7 +16,7 @@ from planyard.home import Home
 from planyard.plans import log, records, tables
 from planyard.plans.submit import Submission, submit
 from planyard.plans.yard import Yard
-from planyard.sandbox import disk, trash
+from planyard.sandbox import disk
 from planyard.sandbox.overlay import mounts
 from planyard.workers import locks, runner, tidying
 from tests.support import postgres
@@ -121,7 +121,7 @@ class World:
                     pending = select(tables.requests.c.subject).where(tables.requests.c.outcome.is_(None))
                     if not (plans := sorted(set(connection.scalars(pending)))):
                         log.mirror(self.yard.database, self.yard.streams)
-                        if trash.waiting(self.home):
+                        if self.home.in_trash():
                             tidying.tidy(self.yard)
                             continue
                         return True
