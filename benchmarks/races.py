@@ -1,6 +1,7 @@
 """What is timed. Each race takes one way, and gives the seconds of each of its steps."""
 
 import os
+import sys
 import time
 from contextlib import contextmanager
 
@@ -55,14 +56,16 @@ def first_open(way, edits):
 
 
 def crowd(way, edits, size):
-    times, work = {}, {}
+    times, work, step = {}, {}, f"{size} plans land at once"
     tasks = [way.open() for _ in range(size)]
     time.sleep(_RACY_SECONDS)
     for share, task in enumerate(tasks):
         work |= edits.make(task.path, share)
-    with _timing(times, f"{size} plans land at once"):
+    with _timing(times, step):
         way.apply_all(tasks)
     check(way.source, work)
+    # On the large tree, the row of the table is many minutes of removing files away.
+    print(f"{type(way).__name__}: {step} in {times[step]:.1f} s. Clearing up.", file=sys.stderr)
     for task in tasks:
         way.remove(task)
     way.finish()
