@@ -1,6 +1,7 @@
 """Keeps the machine's own settings out of every test, and every test's mounts off the machine."""
 
 import os
+import signal
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -20,6 +21,8 @@ os.environ |= {
     "PATH": os.pathsep.join([os.environ["PATH"], str(find_or_install().parent), str(FUSE_PROGRAMS)]),
 }
 os.umask(0o022)
+# A shell's background job ignores Ctrl-C, and so would every command that a test starts.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, suppress_health_check=HealthCheck)
 settings.load_profile("seeded")
