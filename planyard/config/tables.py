@@ -65,12 +65,19 @@ class Limits(Section):
     requests_per_second: int = Field(2000, ge=1)
 
 
+class StoreSettings(Section):
+    """The `[store]` table, which says where hosts keep what lets another host carry a plan on."""
+
+    url: str | None = None
+
+
 class Config(Section):
     """All settings in force, to which `projects` adds a plan's own. Sources are in their canonical spelling."""
 
     sandbox: SandboxSettings = SandboxSettings()
     yard: YardSettings = YardSettings()
     limits: Limits = Limits()
+    store: StoreSettings = StoreSettings()
     resources: dict[Annotated[str, Field(pattern=NAME_PATTERN)], ResourceSettings] = Field(default_factory=dict)
     webhooks: dict[Annotated[str, Field(pattern=NAME_PATTERN)], WebhookSettings] = Field(default_factory=dict)
 

@@ -15,7 +15,7 @@ from sqlalchemy import URL, Connection, Engine, create_engine, event, text
 from planyard import reserve, urls
 from planyard.errors import BadConfig
 
-REVISION = "0008"
+REVISION = "0009"
 
 _PRAGMAS = ("journal_mode=WAL", "synchronous=FULL", "fullfsync=ON", "foreign_keys=ON", "journal_size_limit=4194304")
 # The key of the advisory lock by which writers take turns.

@@ -215,6 +215,16 @@ touches = Table(
     Index("touches_by_digest", "digest", "plan_id"),
 )
 
+# A row names a parcel that a plan has in the store. `plans/parcels.py` lists the kinds.
+parcels = Table(
+    "parcels",
+    metadata,
+    _plan_key(),
+    Column("kind", Text, primary_key=True),
+    Column("digest", Text, nullable=False),
+    Column("created_at", Time, nullable=False),
+)
+
 # A row claims a source for a plan's open journal, so that a source has at most one.
 claims = Table("claims", metadata, Column("identity", Text, primary_key=True), _plan_key(primary=False))
 

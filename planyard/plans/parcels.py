@@ -1,0 +1,28 @@
+"""Records which parcels each plan has in the store. A parcel that no row names is garbage."""
+
+from typing import Literal
+
+from sqlalchemy import Connection, delete, insert, select
+
+from planyard.plans.store.tables import now, parcels
+
+# - saved: the plan's start and checkpoints, from which its sandboxes can be made again.
+# - frozen: the work that its pending apply carries, which the head of the line can stack.
+# - attempt: the prepared change of its open journal.
+# - landed: what its apply changed, for a revert.
+Kind = Literal["saved", "frozen", "attempt", "landed"]
+
+
+def find(connection: Connection, plan: str, kind: Kind) -> str | None:
+    """Return the digest of a plan's parcel, if it has one of this kind."""
+    return connection.scalar(select(parcels.c.digest).where(parcels.c.plan_id == plan, parcels.c.kind == kind))
+
+
+def record(connection: Connection, plan: str, kind: Kind, digest: str) -> None:
+    """Note a parcel that is wholly in the store, in place of the plan's earlier one of this kind."""
+    forget(connection, plan, kind)
+    connection.execute(insert(parcels), {"plan_id": plan, "kind": kind, "digest": digest, "created_at": now()})
+
+
+def forget(connection: Connection, plan: str, kind: Kind) -> None:
+    connection.execute(delete(parcels).where(parcels.c.plan_id == plan, parcels.c.kind == kind))
