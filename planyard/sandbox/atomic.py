@@ -8,7 +8,7 @@ from typing import Any, Protocol
 
 from planyard.errors import Abandoned, PlanyardError, SourceMoved, Stuck
 from planyard.events.values import Error
-from planyard.sandbox import lost_records
+from planyard.sandbox import fence, lost_records
 from planyard.sandbox.host import disk
 from planyard.sandbox.interface import Change, Sandbox
 from planyard.sandbox.journal import Entry, Journal
@@ -77,13 +77,15 @@ class AtomicChange:
 
     def _try(self) -> tuple[Entry, Error | None]:
         try:
-            entry = self.journal.read() or self._begin()
-            refusal = entry.refusal or self._commit(entry)
+            with fence.guarding(self.journal):
+                entry = self.journal.read() or self._begin()
+                refusal = entry.refusal or self._commit(entry)
         finally:
             if self.last:
                 self.last.release()
         if refusal:
-            self._undo(entry, refusal, self._loader(entry))
+            with fence.guarding(self.journal):
+                self._undo(entry, refusal, self._loader(entry))
             if refusal.code == Abandoned.code:  # the journal goes with the outcome, so that nothing is tried again
                 raise refusal.exception()
             self.journal.close()
@@ -92,7 +94,10 @@ class AtomicChange:
     def _begin(self) -> Entry:
         attempt = secrets.token_hex(6)
         results = each(self.sandboxes, lambda sandbox: self.prepare(sandbox, _new_attempt(sandbox, attempt)))
-        entry = Entry(attempt=attempt, traces=lost_records.traces(self.sandboxes, attempt), **self.noting(results))
+        # This comes before the last part is prepared, as that holds locks on its source.
+        parcel = self.journal.send_attempt(attempt)
+        traces = lost_records.traces(self.sandboxes, attempt)
+        entry = Entry(attempt=attempt, parcel=parcel, traces=traces, **self.noting(results))
         entry = self.last.prepare(entry) if self.last else entry
         self.journal.begin(entry, self.identities)
         return entry
@@ -102,8 +107,10 @@ class AtomicChange:
         last, error = self.last, None
         if not (last and last.has_begun(entry)):
             error = (last.obstacle() if last else None) or self._commit_ranks(self._loader(entry))
-        if last and not error and (error := last.commit(entry)):
-            error.rolled_back = [sandbox.name for sandbox in self.sandboxes]
+        if last and not error:
+            fence.check()
+            if error := last.commit(entry):
+                error.rolled_back = [sandbox.name for sandbox in self.sandboxes]
         if not error:
             return None
         refusal = Error.of(error)
@@ -113,6 +120,7 @@ class AtomicChange:
     def _commit_ranks(self, load: _Loader) -> PlanyardError | None:
         committed: list[str] = []
         for group in self._ranks():
+            fence.check()
             done, errors = try_each(group, lambda sandbox: load(sandbox).commit())
             committed += done
             if errors:
@@ -126,6 +134,7 @@ class AtomicChange:
         """Undo every part, last rank first. Raises Stuck if one cannot be, or Abandoned if that was given up."""
 
         def undo(sandbox: Sandbox) -> None:
+            fence.check()
             load(sandbox).undo()
 
         errors = [error for group in reversed(self._ranks()) for error in try_each(group, undo)[1]]
@@ -149,6 +158,7 @@ class AtomicChange:
     def _abandon(self, obstacles: list[PlanyardError], load: _Loader) -> Abandoned:
         names = [str(obstacle.resource) for obstacle in obstacles]
         left = [sandbox for sandbox in self.sandboxes if sandbox.name in names]
+        fence.check()
         errors = try_each(left, lambda sandbox: load(sandbox).abandon())[1]
         said = "; ".join(dict.fromkeys(error.message for error in (*obstacles, *errors)))
         return Abandoned(

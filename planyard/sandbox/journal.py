@@ -34,6 +34,12 @@ class Entry(Value):
     riders: dict[str, dict[str, Applied]] = {}
     # By sandbox, how to ask its source whether the apply reached it, should the host lose its own records.
     traces: dict[str, str] = {}
+    # The digest of the attempt in the store, if another host could finish the apply.
+    parcel: str | None = None
+    # The resources whose sources may have been sent a change that could still arrive. Only `note_sent` changes this.
+    sent: list[str] = []
+    # Whether the journal has been given to another host, so that no host's own records tell how far it came.
+    is_taken_over: bool = False
     # The conflicts that a refresh leaves in the sandboxes.
     conflicts: Error | None = None
     migration: Migrating | None = None
@@ -50,10 +56,19 @@ class Journal(Protocol):
 
     def read(self) -> Entry | None: ...
 
+    def send_attempt(self, attempt: str) -> str | None:
+        """Put a prepared attempt in the store, and return its digest. Returns None if no other host could finish it."""
+
     def begin(self, entry: Entry, identities: Collection[str]) -> None:
         """Write the entry, which claims the resources. Raises Cancelled if a cancel came first."""
 
     def rewrite(self, entry: Entry) -> None: ...
+
+    def check_ours(self) -> None:
+        """Raise if another worker has taken the request up."""
+
+    def note_sent(self, resource: str, *, is_sent: bool) -> None:
+        """Add a resource to the entry's `sent`, or take it out. Raises as `check_ours` does."""
 
     def close(self) -> None:
         """Drop an entry that has been undone."""

@@ -1,7 +1,8 @@
 """Keeps the sandboxes' journal in the state database."""
 
+import threading
 import time
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 
 from planyard.errors import ResourceBlocked
@@ -16,13 +17,20 @@ _READERS_SECONDS = 20
 class SqlJournal:
     """A SQL journal serves one assignment. `sandbox.journal.Journal` describes its methods."""
 
-    def __init__(self, assignment: Assignment, *, in_fleet: bool) -> None:
-        self._assignment, self._in_fleet = assignment, in_fleet
+    def __init__(
+        self, assignment: Assignment, *, in_fleet: bool, send: Callable[[str], str | None] = lambda _: None
+    ) -> None:
+        self._assignment, self._in_fleet, self._send = assignment, in_fleet, send
         self._is_reading = False
+        # Several remotes are pushed to at once.
+        self._noting = threading.Lock()
 
     def read(self) -> Entry | None:
         entry = self._assignment.journal()
         return None if entry is None else Entry.model_validate(entry | {"giving_up": self._assignment.is_given_up()})
+
+    def send_attempt(self, attempt: str) -> str | None:
+        return self._send(attempt)
 
     def begin(self, entry: Entry, identities: Collection[str]) -> None:
         if self._is_reading:
@@ -32,7 +40,23 @@ class SqlJournal:
         self._assignment.open_journal(entry.model_dump(mode="json"), identities)
 
     def rewrite(self, entry: Entry) -> None:
+        if entry.parcel and (stored := self.read()):
+            entry = entry.model_copy(update={"sent": stored.sent})
         self._assignment.rewrite_journal(entry.model_dump(mode="json"))
+
+    def check_ours(self) -> None:
+        if self._in_fleet:  # on one host, the plan's `flock` keeps a second worker out
+            self._assignment.check_ours()
+
+    def note_sent(self, resource: str, *, is_sent: bool) -> None:
+        if not self._in_fleet:
+            return
+        with self._noting:
+            entry = self._assignment.journal()
+            if entry and entry.get("parcel") and is_sent != (resource in entry["sent"]):
+                self._assignment.rewrite_journal(entry | {"sent": sorted({*entry["sent"]} ^ {resource})})
+            else:
+                self.check_ours()
 
     def close(self) -> None:
         self._assignment.close_journal()

@@ -30,6 +30,9 @@ class MemoryJournal:
     def read(self):
         return self.entry
 
+    def send_attempt(self, _attempt):
+        return None
+
     def begin(self, entry, _identities):
         self.entry = entry
         if self.on_begin:
@@ -37,6 +40,12 @@ class MemoryJournal:
 
     def rewrite(self, entry):
         self.entry = entry
+
+    def check_ours(self):
+        pass
+
+    def note_sent(self, _resource, *, is_sent):
+        pass
 
     def close(self):
         self.entry = None

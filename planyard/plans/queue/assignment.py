@@ -16,7 +16,7 @@ from planyard.events import outcomes
 from planyard.events.envelope import Payload
 from planyard.events.requests import REQUESTS, ApplyRequested, ResolveRequested
 from planyard.events.values import Error, Resource
-from planyard.plans import family, receipts, records, states
+from planyard.plans import family, parcels, receipts, records, states
 from planyard.plans.queue import holds, line
 from planyard.plans.queue.line import Waiting
 from planyard.plans.records import Plan
@@ -165,6 +165,11 @@ class Assignment:
         with self.database.reading() as connection:
             self._check_wanted(connection, members)
 
+    def check_ours(self) -> None:
+        """Raise Superseded if another worker has taken the plan up, or the request has its outcome."""
+        with self.database.reading() as connection:
+            self._check_fence(connection)
+
     def journal(self) -> dict[str, Any] | None:
         """Return the entry of the plan's open journal, if it has one."""
         with self.database.reading() as connection:
@@ -205,6 +210,8 @@ class Assignment:
                 advance(connection, member)
                 connection.execute(_ADD_JOURNAL, {"plan_id": member.id, "leader": plan.id, "entry": members[member.id]})
             connection.execute(_ADD_JOURNAL, {"plan_id": plan.id, "entry": entry})
+            if entry.get("parcel"):
+                parcels.record(connection, plan.id, "attempt", entry["parcel"])
             for identity in identities:
                 connection.execute(_ADD_CLAIM, {"identity": identity, "plan_id": plan.id})
 
@@ -217,6 +224,7 @@ class Assignment:
         with self._writing() as (connection, plan):
             batch = [plan, *(records.get(connection, row.plan_id) for row in self._member_rows(connection))]
             _drop_journal(connection, plan)
+            parcels.forget(connection, plan.id, "attempt")
             for each in batch:
                 advance(connection, each, state=states.LEADS_TO[type(self.request)], error=None)
 
@@ -230,10 +238,15 @@ class Assignment:
     def _writing(self) -> Iterator[tuple[Connection, Plan]]:
         """Open a transaction, and give the plan as it is now. Raises Superseded if the request is no longer ours."""
         with self.database.writing() as connection:
-            found = connection.execute(_FENCE_AND_OUTCOME, {"request": self.sequence}).first()
-            if not found or found.fence != self.plan.fence or found.outcome:
-                raise Superseded
-            yield connection, self.plan if found.version == self.plan.version else records.get(connection, self.plan.id)
+            version = self._check_fence(connection)
+            yield connection, self.plan if version == self.plan.version else records.get(connection, self.plan.id)
+
+    def _check_fence(self, connection: Connection) -> int:
+        """Return the plan's version. Raises Superseded if the request is no longer ours."""
+        found = connection.execute(_FENCE_AND_OUTCOME, {"request": self.sequence}).first()
+        if not found or found.fence != self.plan.fence or found.outcome:
+            raise Superseded
+        return int(found.version)
 
     def _check_wanted(self, connection: Connection, members: Collection[str]) -> None:
         cancelled = connection.scalars(_CANCELLED, {"plans": [self.plan.id, *members]}).all()
