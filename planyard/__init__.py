@@ -57,7 +57,7 @@ __all__ = [
     "WrongState",
     "Yard",
 ]
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 if not TYPE_CHECKING:
     # The client's classes are loaded on first use, as the command line needs none of them to start.
