@@ -163,6 +163,8 @@ class Applied(LeftOut):
     migrated: bool = False
     migration: list[SchemaChange] = []
     warnings: list[str] = []
+    # A note of the plan's changes that the source had already, and which a revert leaves. Only the yard reads it.
+    already_made: str | None = None
 
 
 class Pushed(Value):

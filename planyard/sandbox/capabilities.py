@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any, ClassVar, Literal, Protocol, Self
 
-from planyard.errors import Conflict, Unsupported
+from planyard.errors import Conflict, PlanyardError, Unsupported
 from planyard.events.values import Applied, Diff, Difference, Pushed, SandboxRef, Side
 from planyard.redirects.places import Places
 from planyard.sandbox.host import disk
@@ -86,6 +86,10 @@ class Revertible(Sandbox):
         """Return the record, in this folder, of an apply to the sandbox's source."""
 
 
+class CannotFollow(PlanyardError):
+    """Says that a plan's work cannot be stacked on that of others. The batch ends before it, and it leads the next."""
+
+
 class Stack(Protocol):
     """The frozen work of several plans, merged in order on one source. A `count` means the first so many plans."""
 
@@ -93,7 +97,7 @@ class Stack(Protocol):
     source_version: str
 
     def add(self, count: int, sandbox: Sandbox, message: str) -> None:
-        """Put a plan's work on the first `count`, in place of any that follow. Raises Conflict."""
+        """Put a plan's work on the first `count`, in place of any that follow. Raises Conflict or CannotFollow."""
 
     def has_moved(self) -> bool:
         """Say whether the source has changed since the stack was begun."""
