@@ -1,0 +1,65 @@
+"""Records the sites that plans have left on their earlier hosts, until those hosts have cleared them away."""
+
+from typing import Any
+
+from sqlalchemy import Connection, delete, insert, select, update
+
+from planyard.events.moves import Move
+from planyard.events.values import Value
+from planyard.plans.store.tables import hosts, left_sites
+
+
+class LeftSite(Value):
+    """A site that its plan has moved away from. `key` names the home that it is in, as a host's name can be reused."""
+
+    host: str
+    key: str
+    # These four are the plan's own, as they were when it left.
+    moves: int
+    move: Move | None
+    base: str | None
+    abandoned: dict[str, Any] | None
+    # The plan's newest checkpoint at the time. What the site has beyond that is newer work.
+    checkpoint: str | None
+    # False if its sandboxes were still being made, so that nobody has worked in them.
+    was_in_use: bool
+    # Whether the plan can go back to it as it is. It cannot if a change was under way there.
+    is_intact: bool
+    # Whether its frozen work had gone on without it, in an apply.
+    was_frozen: bool
+
+
+def of(connection: Connection, plan: str) -> list[LeftSite]:
+    found = connection.scalars(select(left_sites.c.site).where(left_sites.c.plan_id == plan))
+    return [LeftSite.model_validate(site) for site in found]
+
+
+def on(connection: Connection, plan: str, host: str) -> LeftSite | None:
+    """Return the site that a plan has left in the present home of a host, if any."""
+    key = key_of(connection, host)
+    return next((site for site in of(connection, plan) if site.key == key), None)
+
+
+def plans_on(connection: Connection, host: str) -> list[str]:
+    """List the plans that have left a site in the present home of a host."""
+    return list(connection.scalars(select(left_sites.c.plan_id).where(left_sites.c.key == key_of(connection, host))))
+
+
+def add(connection: Connection, plan: str, site: LeftSite) -> None:
+    """Note a site, unless its home still has an earlier one of this plan, in which case no new one was begun."""
+    if all(known.key != site.key for known in of(connection, plan)):
+        row = {"plan_id": plan, "key": site.key, "host": site.host, "site": site.model_dump(mode="json")}
+        connection.execute(insert(left_sites), row)
+
+
+def rewrite(connection: Connection, plan: str, site: LeftSite) -> None:
+    its_row = left_sites.c.plan_id == plan, left_sites.c.key == site.key
+    connection.execute(update(left_sites).where(*its_row).values(site=site.model_dump(mode="json")))
+
+
+def forget(connection: Connection, plan: str, site: LeftSite) -> None:
+    connection.execute(delete(left_sites).where(left_sites.c.plan_id == plan, left_sites.c.key == site.key))
+
+
+def key_of(connection: Connection, host: str) -> str:
+    return connection.scalar(select(hosts.c.key).where(hosts.c.name == host)) or ""
