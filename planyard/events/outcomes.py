@@ -7,6 +7,7 @@ from pydantic import SerializerFunctionWrapHandler, model_serializer
 
 from planyard.events.approvals import Approval
 from planyard.events.envelope import Payload
+from planyard.events.moves import KeptWork, Move
 from planyard.events.row_pages import RowPage
 from planyard.events.values import Applied, Checkpoint, Error, Pushed, SandboxRef
 
@@ -171,6 +172,34 @@ class PushFailed(Failure):
     """The push failed. Of several repositories, some may have been pushed."""
 
     event_type = "PLAN_PUSH_FAILED"
+
+
+class PlanMoved(Outcome):
+    """The sandboxes are ready on `host`. If the plan had no request to move, this is a notice and not an outcome."""
+
+    event_type = "PLAN_MOVED"
+
+    host: str
+    move: Move
+    sandboxes: dict[str, SandboxRef]
+    ports: dict[str, int] = {}
+    # The other plans that have moved with it.
+    relatives: list[str] = []
+    warnings: list[str] = []
+
+
+class MoveFailed(Failure):
+    """The plan was not moved, and has lost nothing."""
+
+    event_type = "PLAN_MOVE_FAILED"
+
+
+class WorkKept(Outcome):
+    """A host that the plan has left had newer work, and has kept it. This is a notice, not an outcome."""
+
+    event_type = "PLAN_WORK_KEPT"
+
+    kept: KeptWork
 
 
 class PlanCleanedUp(Outcome):

@@ -193,6 +193,18 @@ class ForkRequested(Request):
     saved_by: int | None = None
 
 
+class MoveRequested(Request):
+    """Make the sandboxes of the plan and its family on another host: on `host`, or else on one that the yard chooses.
+
+    They are made from their present state, or from the newest checkpoint if their host is lost.
+    """
+
+    event_type = "PLAN_MOVE_REQUESTED"
+
+    host: Word | None = None
+    stop: bool = Field(default=False, description="First end the commands that run under `exec`.")
+
+
 class PlanCancelled(Request):
     """Discard the plan. The yard fills in the last two fields as it logs the request."""
 
@@ -231,6 +243,7 @@ REQUESTS: dict[str, type[Request]] = {
         PushRequested,
         RevertRequested,
         ForkRequested,
+        MoveRequested,
         PlanCancelled,
         ResolveRequested,
         CleanupRequested,

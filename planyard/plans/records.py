@@ -26,6 +26,7 @@ from sqlalchemy import (
 from planyard.drivers import registry
 from planyard.errors import BadRequest, NotFound
 from planyard.events.approvals import Approval
+from planyard.events.moves import KeptWork, Move
 from planyard.events.values import Applied, Checkpoint, Error, Pushed, Resource, SandboxRef, Value
 from planyard.parts import Part, parse
 from planyard.plans import search
@@ -112,6 +113,9 @@ class Plan(Value):
     # Whether its work needs approval to reach the sources, as a worker last found, and the newest approval.
     needs_approval: bool = False
     approval: Approval | None = None
+    # Its last move between hosts, and the work that its earlier hosts have kept because no move carried it.
+    move: Move | None = None
+    kept_work: list[KeptWork] = []
     # These three are filled in only when one plan is asked for. The first is the ancestor that an apply would go into.
     applies_into: str | None = None
     children: list[str] = []
@@ -129,6 +133,12 @@ class Plan(Value):
     number: int = Field(exclude=True)
     fence: int = Field(exclude=True)
     ttl: float = Field(exclude=True)
+    moves: int = Field(default=0, exclude=True)
+
+    @property
+    def arriving(self) -> bool:
+        """Whether it has been given to its host, which has not made its sandboxes yet."""
+        return self.move is not None and not self.move.done
 
     @property
     def variables(self) -> dict[str, str]:

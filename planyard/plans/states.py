@@ -20,6 +20,7 @@ ACCEPTED_IN: dict[type[Payload], tuple[State, ...]] = {
     requests.DryRunRequested: ("open",),
     requests.RefreshRequested: ("open",),
     requests.PushRequested: ("open",),
+    requests.MoveRequested: ("open",),
     requests.PlanCancelled: ("opening", "open", "rolling_back", "refreshing", "applying"),
     requests.ResolveRequested: ("stuck",),
     requests.CleanupRequested: ("applied", "cancelled"),

@@ -89,6 +89,12 @@ def _changes_for(connection: Connection, plan: Plan, payload: Payload, data: dic
         case outcomes.PlanRefreshed(saved=checkpoint):
             _add_checkpoint(connection, plan, checkpoint)
             return {"base": checkpoint.id}
+        case outcomes.PlanMoved(move=move):
+            baseline = move.checkpoint and baseline_at(connection, plan, move.checkpoint)
+            return {name: data[name] for name in ("sandboxes", "ports", "move")} | {"base": baseline}
+        case outcomes.WorkKept():
+            kept = [*(each.model_dump() for each in plan.kept_work), data["kept"]]
+            return {"kept_work": kept, "error": plan.error and plan.error.model_dump()}
         case outcomes.PlanResolved(saved=saved):
             _add_checkpoint(connection, plan, saved)
             return {"error": data["left"] or (plan.error and plan.error.model_dump())}

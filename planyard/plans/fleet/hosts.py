@@ -1,6 +1,6 @@
 """Stores a fleet's hosts, as their heartbeats describe them. A local yard has no rows here."""
 
-from datetime import datetime
+from datetime import datetime, timedelta
 
 from pydantic import Field
 from sqlalchemy import Connection, func, insert, select, update
@@ -9,6 +9,9 @@ from planyard.errors import BadConfig, NotFound
 from planyard.events.values import Value
 from planyard.plans.records import IS_UNFINISHED
 from planyard.plans.store.tables import hosts, now, plans
+
+# How long a host that is down keeps its plans: one that went silent, and one that was told to stop, as for an upgrade.
+SILENT_GRACE, STOPPED_GRACE = timedelta(seconds=15), timedelta(seconds=60)
 
 
 class Reach(Value):
@@ -76,10 +79,10 @@ def beat(connection: Connection, report: Report) -> None:
         connection.execute(update(hosts).where(hosts.c.name == report.name).values(**fields, beats=known.beats + 1))
 
 
-def mark_down(connection: Connection, name: str, beats: int | None = None) -> None:
-    """Mark a host as down. With `beats`, do so only if its count of heartbeats is still that."""
+def mark_down(connection: Connection, name: str, beats: int | None = None, grace: timedelta = SILENT_GRACE) -> None:
+    """Mark a host as down, and as lost after `grace`. With `beats`, only if its count of heartbeats is still that."""
     unchanged = () if beats is None else (hosts.c.beats == beats,)
-    connection.execute(update(hosts).where(hosts.c.name == name, *unchanged).values(live=False))
+    connection.execute(update(hosts).where(hosts.c.name == name, *unchanged).values(live=False, lost_at=now() + grace))
 
 
 def drain(connection: Connection, name: str, *, draining: bool) -> Host:

@@ -1,7 +1,7 @@
 """Chooses the host that a new plan's sandboxes live on."""
 
 import socket
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from sqlalchemy import Connection
 
@@ -28,11 +28,12 @@ class Placement:
 
 
 class FleetPlacement(Placement):
-    """A fleet's placement goes by what its hosts last reported."""
+    """A fleet's placement goes by what its hosts last reported. It never chooses one of those named in `without`."""
 
-    def __init__(self, connection: Connection) -> None:
+    def __init__(self, connection: Connection, without: Collection[str] = ()) -> None:
         self._connection = connection
-        self._hosts = hosts.every(connection)
+        self._hosts = [host for host in hosts.every(connection) if host.name not in without]
+        self._none = "there is no other" if without else "none has joined"
 
     def examine(self, address: str, configured_as: str | None) -> Source:
         """Use the hosts' reports for a path, since that is on their disks, which the server may not see."""
@@ -50,7 +51,7 @@ class FleetPlacement(Placement):
                 raise BadRequest(obstacle, hint="name another with --host; `planyard status` lists them")
             return demanded
         if not (fit := [host for host in self._hosts if not _obstacle(host, names)]):
-            obstacles = "; ".join(str(_obstacle(host, names)) for host in self._hosts[:5]) or "none has joined"
+            obstacles = "; ".join(str(_obstacle(host, names)) for host in self._hosts[:5]) or self._none
             raise Unavailable(f"no host can take the plan: {obstacles}", hint="see `planyard status`")
 
         def rank(host: Host) -> tuple[bool, bool, float]:

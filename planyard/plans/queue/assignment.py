@@ -4,7 +4,7 @@ Every write checks the plan's fencing number, since a Redis lock can expire unde
 """
 
 from collections.abc import Collection, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field, replace
 from datetime import timedelta
 from typing import Any
@@ -41,6 +41,7 @@ _FENCE_AND_OUTCOME = (
     .join(requests, requests.c.subject == plans.c.id)
     .where(requests.c.sequence == _request)
 )
+_HOST = select(plans.c.host).where(plans.c.id == _plan)
 _CANCELLED = select(plans.c.id).where(plans.c.id.in_(bindparam("plans")), plans.c.state == "cancelled")
 _JOURNAL = select(journals.c.entry).where(journals.c.plan_id == _plan)
 _ADD_JOURNAL, _ADD_CLAIM = insert(journals), insert(claims)
@@ -160,6 +161,10 @@ class Assignment:
         with self._writing() as (connection, plan):
             return line.move(connection, plan, self.sequence, lanes)
 
+    def transaction(self) -> AbstractContextManager[tuple[Connection, Plan]]:
+        """Open a fenced transaction for a write that spans several plans, as a move's does. Gives the plan too."""
+        return self._writing()
+
     def check_wanted(self, members: Collection[str] = ()) -> None:
         """Raise Cancelled if the plan has been cancelled, and StartOver if one of the members has."""
         with self.database.reading() as connection:
@@ -274,14 +279,16 @@ class Assignment:
         return type(payload)(error=payload.error.model_copy(update={"message": message}))
 
 
-def take(database: Database, plan: str) -> Assignment | None:
-    """Take up the plan's oldest pending request, if it is due.
+def take(database: Database, plan: str, host: str | None = None) -> Assignment | None:
+    """Take up the plan's oldest pending request, if it is due. A fleet's `host` gets only those of its own plans.
 
     The attempt is counted now, as it may kill the worker.
     """
     with database.writing() as connection:
         row = line.oldest_request(connection, plan)
         if row is None or row.held_back or not (row.waiting or clock.is_over(row.due_at, _LONGEST_WAIT)):
+            return None
+        if host and connection.scalar(_HOST, {"plan": plan}) != host:
             return None
         back_off = timedelta(seconds=min(0.25 * 2 ** min(row.attempts, 10), _LONGEST_BACK_OFF))
         attempt = {"attempts": row.attempts + 1, "waiting": False, "due_at": now() + back_off, "started_at": now()}
@@ -321,6 +328,12 @@ def awaiting_clean_up(connection: Connection) -> list[str]:
     """Return the plans that have landed, and whose clean-up has not ended."""
     landed = requests.c.type == outcomes.PlanApplied.event_type
     return list(connection.scalars(select(requests.c.subject).where(landed, _pending)))
+
+
+def answer(connection: Connection, plan: str, sequence: int, outcome: Payload) -> None:
+    """Record the outcome of a pending request that has no journal, within the caller's transaction."""
+    request = connection.execute(select(requests).where(requests.c.sequence == sequence)).one()
+    _record_outcome(connection, records.get(connection, plan), sequence, line.asking(request), outcome)
 
 
 def _record_outcome(connection: Connection, plan: Plan, sequence: int, asked: Asked, outcome: Payload) -> None:

@@ -71,6 +71,10 @@ plans = Table(
     # The fencing number. Each worker that takes the plan up raises it, and a write with an older number is refused.
     Column("fence", Integer, nullable=False),
     Column("host", Text, nullable=False),
+    # The number of the plan's site, which rises with each move so that no two hosts' sandboxes share a name.
+    Column("moves", Integer, nullable=False, server_default="0"),
+    Column("move", JSON(none_as_null=True)),
+    Column("kept_work", JSON, nullable=False, server_default="[]"),
     Column("title", Text),
     Column("resources", JSON, nullable=False),
     Column("sandboxes", JSON, nullable=False),
@@ -225,6 +229,17 @@ parcels = Table(
     Column("created_at", Time, nullable=False),
 )
 
+# A row says that a plan has moved away from a site, which is still in the home with this `key`.
+left_sites = Table(
+    "left_sites",
+    metadata,
+    _plan_key(),
+    Column("key", Text, primary_key=True),
+    Column("host", Text, nullable=False),
+    Column("site", JSON, nullable=False),
+    Index("left_sites_by_key", "key"),
+)
+
 # A row claims a source for a plan's open journal, so that a source has at most one.
 claims = Table("claims", metadata, Column("identity", Text, primary_key=True), _plan_key(primary=False))
 
@@ -246,6 +261,8 @@ hosts = Table(
     *(Column(name, Boolean, nullable=False) for name in ("live", "draining")),
     Column("resources", JSON, nullable=False),
     Column("last_seen", Time, nullable=False),
+    # Until then a host that is down is expected back, and its plans move only when that is asked for.
+    Column("lost_at", Time),
 )
 
 tokens = Table(

@@ -15,3 +15,15 @@ def upgrade() -> None:
         sa.Column("digest", sa.Text, nullable=False),
         sa.Column("created_at", sa.DateTime, nullable=False),
     )
+    op.add_column("plans", sa.Column("moves", sa.Integer, nullable=False, server_default="0"))
+    op.add_column("plans", sa.Column("move", sa.JSON))
+    op.add_column("plans", sa.Column("kept_work", sa.JSON, nullable=False, server_default="[]"))
+    op.add_column("hosts", sa.Column("lost_at", sa.DateTime))
+    op.create_table(
+        "left_sites",
+        sa.Column("plan_id", sa.Text, sa.ForeignKey("plans.id", ondelete="CASCADE"), primary_key=True),
+        sa.Column("key", sa.Text, primary_key=True),
+        sa.Column("host", sa.Text, nullable=False),
+        sa.Column("site", sa.JSON, nullable=False),
+    )
+    op.create_index("left_sites_by_key", "left_sites", ["key"])
