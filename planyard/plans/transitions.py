@@ -89,12 +89,6 @@ def _changes_for(connection: Connection, plan: Plan, payload: Payload, data: dic
         case outcomes.PlanRefreshed(saved=checkpoint):
             _add_checkpoint(connection, plan, checkpoint)
             return {"base": checkpoint.id}
-        case outcomes.PlanMoved(move=move):
-            baseline = move.checkpoint and baseline_at(connection, plan, move.checkpoint)
-            return {name: data[name] for name in ("sandboxes", "ports", "move")} | {"base": baseline}
-        case outcomes.WorkKept():
-            kept = [*(each.model_dump() for each in plan.kept_work), data["kept"]]
-            return {"kept_work": kept, "error": plan.error and plan.error.model_dump()}
         case outcomes.PlanResolved(saved=saved):
             _add_checkpoint(connection, plan, saved)
             return {"error": data["left"] or (plan.error and plan.error.model_dump())}
@@ -107,6 +101,17 @@ def _changes_for(connection: Connection, plan: Plan, payload: Payload, data: dic
         case outcomes.PlanCleanedUp():
             connection.execute(_DROP_CHECKPOINTS, {"plan": plan.id})
             return {"cleanup": "done", "retained_until": None, "retained_reason": None}
+    return _changes_for_move(connection, plan, payload, data)
+
+
+def _changes_for_move(connection: Connection, plan: Plan, payload: Payload, data: dict[str, Any]) -> dict[str, Any]:
+    match payload:
+        case outcomes.PlanMoved(move=move):
+            baseline = move.checkpoint and baseline_at(connection, plan, move.checkpoint)
+            return {name: data[name] for name in ("sandboxes", "ports", "move")} | {"base": baseline}
+        case outcomes.WorkKept():
+            kept = [*(each.model_dump() for each in plan.kept_work), data["kept"]]
+            return {"kept_work": kept, "error": plan.error and plan.error.model_dump()}
     return {}
 
 
