@@ -86,6 +86,11 @@ class PostgresDatabases(HostDriver):
         except Unavailable as error:
             raise BadSource(error.message) from error
 
+    def drop_shared(self, address: str, host: str) -> None:
+        from planyard.sandbox.databases.postgres import shared_copies
+
+        shared_copies.drop_of_host(address, host)
+
     def collect_garbage(self, home: Home, age: timedelta, *, dry_run: bool) -> Iterator[Garbage]:
         if any(home.copies.glob("*")):
             from planyard.sandbox.databases.postgres import shared_copies

@@ -24,6 +24,9 @@ class HostDriver(ABC):
     def probe(self, address: str) -> None:  # noqa: B027
         """Raise BadSource if this host cannot reach a source on a server."""
 
+    def drop_shared(self, address: str, host: str) -> None:  # noqa: B027
+        """Remove what a lost host, known by its `host_mark`, kept for all its plans on a source's server."""
+
     def salvage(self, home: Home, ended: Path, most: int) -> None:  # noqa: B027
         """Take what later plans can use from an ended plan's site in the trash, keeping at `most` so many of a kind."""
 

@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TypeVar
 
+from planyard.events.values import SandboxRef
 from planyard.sandbox.interface import Sandbox
 from planyard.sandbox.parallel import each
 
@@ -27,6 +28,12 @@ class Movable(Sandbox):
     @abstractmethod
     def unpack_saved(self, parcel: Path, checkpoint: str | None) -> list[str]:
         """Make the records, and the sandbox as it was at a checkpoint or else at the start. Returns warnings."""
+
+    def drop_left_site(self, moves: int) -> None:
+        """Remove what the site that the plan had after so many moves keeps outside its host, as on a server."""
+
+    def drop_all_sites(self, ref: SandboxRef | None) -> None:
+        """Do so for all sites of a plan that has ended, and remove their markers. This needs no records, only `ref`."""
 
 
 class Sendable(Sandbox):

@@ -23,7 +23,7 @@ from planyard.plans.store.tables import plans
 from planyard.plans.yard import Yard
 from planyard.projects import merging
 from planyard.sandbox.host.locks import Busy
-from planyard.sandbox.host.site import Site
+from planyard.sandbox.host.site import Site, host_mark
 from planyard.sandbox.parallel import explain
 from planyard.workers.journal import SqlJournal
 from planyard.workers.plan_locks import holding
@@ -192,7 +192,15 @@ def _job(yard: Yard, work: Assignment, handling: Handling) -> tuple[Job, BadConf
     """Return the job, and the error of a config. If the operator's has one, the job has the default settings."""
     settings, fault = _settings(yard, work, handling)
     in_fleet = yard.fleet is not None
-    site = Site(yard.home, work.plan.id, settings.limits.plan_disk, work.plan.base)
+    site = Site(
+        yard.home,
+        work.plan.id,
+        settings.limits.plan_disk,
+        work.plan.base,
+        moves=work.plan.moves,
+        seed=work.plan.created_at.isoformat(),
+        host=host_mark(settings.store.url, yard.host) if settings.store.url and yard.host else "",
+    )
     into = _destination(work)
     sandboxes, journal = relatives.aimed(site, work.plan, into), SqlJournal(work, in_fleet=in_fleet)
     note_wait, note_running = partial(waits.note, yard, work), partial(running.note, yard, work.plan.id)

@@ -1,6 +1,5 @@
 """Holds what database sandboxes have in common: their baselines, and knowing whether a merge has committed."""
 
-import secrets
 from abc import abstractmethod
 from collections.abc import Callable, Collection
 from contextlib import AbstractContextManager
@@ -11,7 +10,7 @@ from typing import Any, Generic, Protocol, Self, TypeVar
 from planyard.errors import Conflict, SourceMoved
 from planyard.events.values import Applied, Copying, Diff, Difference, Side
 from planyard.sandbox.capabilities import AS_MADE, Contested, Forkable, Nestable, Refreshable, Revertible
-from planyard.sandbox.databases import findings, refresh
+from planyard.sandbox.databases import findings, refresh, tokens
 from planyard.sandbox.databases.diffs import row_lists
 from planyard.sandbox.databases.findings import Outdated
 from planyard.sandbox.databases.nesting import ROOT_ORIGIN, ROOT_START
@@ -41,11 +40,9 @@ class DatabaseSandbox(Contested, Refreshable, Revertible, Forkable, Nestable, Ge
 
     @property
     def token(self) -> str:
-        """The random text in the plan's names on the server. It is saved before its use, so clean-up finds them."""
+        """The digits in the plan's names on the server."""
         # Never cached: an open that starts over removes the file, and its new copies must be found too.
-        if not (self.records / "token").exists():
-            disk.write(self.records / "token", secrets.token_hex(8).encode())
-        return (self.records / "token").read_text()
+        return tokens.of(self.site, self.name)
 
     @property
     def marker(self) -> str:
@@ -217,7 +214,7 @@ class DatabaseSandbox(Contested, Refreshable, Revertible, Forkable, Nestable, Ge
     def has_landed(self, trace: str) -> bool:
         """Ask the source for the marker of an apply whose records are lost. Restores those that clean-up needs."""
         self.records.mkdir(parents=True, exist_ok=True)
-        disk.write(self.records / "token", trace.encode())
+        disk.write(self.records / tokens.FILE, trace.encode())
         self.note_commit()
         return self._has_marker()
 

@@ -1,5 +1,6 @@
 """Says where one plan keeps its sandboxes and records on this host."""
 
+import hashlib
 import os
 from collections.abc import Collection
 from contextlib import suppress
@@ -20,6 +21,11 @@ _RESOURCES = TypeAdapter(list[Resource])
 _UNCOUNTED = "uncounted"
 
 
+def host_mark(store: str, host: str) -> str:
+    """Return the digits in the names of what a host keeps on a server for all its plans. `store` is the store's URL."""
+    return hashlib.sha256(repr((store, host)).encode()).hexdigest()[:8]
+
+
 @dataclass(frozen=True)
 class Site:
     """One plan's folder on this host.
@@ -33,6 +39,12 @@ class Site:
     baseline: str | None = None
     # Gate sandboxes have a site of their own, inside the plan's.
     is_for_gate: bool = False
+    # How often the plan has moved. What it has outside a host, such as a database, gets a new name each time.
+    moves: int = 0
+    # With the plan's id, this tells the plan from those of all yards. Any host can work those names out from it.
+    seed: str = ""
+    # In a fleet with a store, what `host_mark` gives for this host.
+    host: str = ""
 
     # With this file a plan's folder can be cleaned up even if its yard has forgotten it.
     RESOURCES: ClassVar[str] = "resources.json"

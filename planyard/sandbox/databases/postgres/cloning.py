@@ -34,6 +34,7 @@ class Cloning:
     settings: dict[str, str]
     copies: Copies
     origin: Path
+    host: str = ""
 
     def run(self) -> list[str] | None:
         """Make the copy and return warnings. Returns None if the shared copy stayed busy, and nothing was made."""
@@ -65,7 +66,7 @@ class Cloning:
 
     def _make(self, shared: SharedCopy) -> Label:
         shared_copies.make_room(self.home, shared)
-        name, server = f"planyard_shared_{secrets.token_hex(8)}", self.copies.server
+        name, server = shared_copies.new_name(self.host), self.copies.server
         shared.begin(Claim(self.source, name))
         began, database, dumped = time.time(), Copies(server, name), shared.folder / "source.dump"
         try:

@@ -29,6 +29,7 @@ from planyard.sandbox.databases.postgres import (
     migration,
     nesting,
     preferring,
+    remains,
     sequences,
     templates,
 )
@@ -215,6 +216,12 @@ class PostgresSandbox(DatabaseSandbox[Connection], Migratable):
         if (self.records / _ON_SERVER).exists():
             self._copies.drop(self._copies.name)
 
+    def drop_left_site(self, moves: int) -> None:
+        remains.drop_site(self._server, self.site, self.name, moves)
+
+    def drop_all_sites(self, ref: SandboxRef | None) -> None:
+        remains.drop_all(self._server, self.site, self.name, ref)
+
     @cached_property
     def _server(self) -> Server:
         return Server(self.resource.source)
@@ -255,7 +262,8 @@ class PostgresSandbox(DatabaseSandbox[Connection], Migratable):
         """Do the same for the sandbox from a shared copy. Returns None if none is wanted, or none could be had."""
         if not (copying := self._copying) or not copying.seconds:
             return None
-        cloning = Cloning(self.site.home, self.resource.source, copying, self._admit_source(), self._copies, dump)
+        site, source = self.site, self.resource.source
+        cloning = Cloning(site.home, source, copying, self._admit_source(), self._copies, dump, site.host)
         if (warnings := cloning.run()) is not None:
             self._spread_sequences(self._copies.name)
             dumping.link(self._snapshots.saved(ORIGIN), schema)

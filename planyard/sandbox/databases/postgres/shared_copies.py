@@ -5,6 +5,7 @@ Each is a database on the source's server that nobody may enter, and a folder on
 first, and only a copy with a label is used.
 """
 
+import secrets
 import time
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, suppress
@@ -23,6 +24,7 @@ from planyard.sandbox.databases.postgres.server import Server
 from planyard.sandbox.host import disk, locks
 
 MOST = 8
+_PREFIX, _DIGITS = "planyard_shared_", 16
 
 
 class Claim(msgspec.Struct):
@@ -83,6 +85,17 @@ class SharedCopy:
                 disk.remove(dump)
             Copies(Server(claim.source), claim.database).drop(claim.database)
         disk.remove(self.folder)
+
+
+def new_name(host: str) -> str:
+    """Name a new copy's database. It begins with the host's mark, if it has one, so that other hosts can find it."""
+    return _PREFIX + (host + secrets.token_hex(_DIGITS))[:_DIGITS]
+
+
+def drop_of_host(source: str, host: str) -> None:
+    """Drop the shared copies that the host with this mark has on a source's server. If it returns, it makes more."""
+    assert host  # noqa: S101 - or every host's would go
+    Copies(Server(source), _PREFIX + host).drop(_PREFIX + host)
 
 
 def make_room(home: Home, new: SharedCopy) -> None:
