@@ -1,7 +1,10 @@
 """Handles PLAN_APPLY_REQUESTED."""
 
+from dataclasses import replace
+
 from planyard.events.outcomes import PlanApplied
 from planyard.events.requests import ApplyRequested
+from planyard.jobs import takeover
 from planyard.jobs.after_apply import has_after_apply
 from planyard.jobs.commands import end_gate_run
 from planyard.jobs.job import Job
@@ -40,7 +43,13 @@ def _land(job: Job, request: ApplyRequested) -> Entry:
 
 def _resume(job: Job) -> Entry:
     entry = job.journal.read()
-    if not (entry and entry.migration):
+    assert entry  # noqa: S101 - the job is resumed
+    with takeover.resuming(job, entry) as sandboxes:
+        return _finish(replace(job, sandboxes=sandboxes), entry)
+
+
+def _finish(job: Job, entry: Entry) -> Entry:
+    if not entry.migration:
         return resume(job.sandboxes, job.journal)
     [sandbox] = [each for each in job.sandboxes.migrating if each.name == entry.migration.resource]
     migration = AtomicMigration(sandbox) if entry.migration.is_atomic else DirectMigration(job, sandbox)

@@ -10,6 +10,9 @@ from contextvars import ContextVar
 
 from planyard.sandbox.journal import Journal
 
+# An attempt from the store gets this file if an earlier worker has noted its sandbox with `note_sent`.
+SENT_ELSEWHERE = "sent-elsewhere"
+
 _journal: ContextVar[Journal | None] = ContextVar("journal", default=None)
 
 

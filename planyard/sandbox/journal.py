@@ -38,7 +38,7 @@ class Entry(Value):
     parcel: str | None = None
     # The resources whose sources may have been sent a change that could still arrive. Only `note_sent` changes this.
     sent: list[str] = []
-    # Whether the journal has been given to another host, so that no host's own records tell how far it came.
+    # Whether a worker has gone by that parcel, so that the first host's own records no longer tell how far it came.
     is_taken_over: bool = False
     # The conflicts that a refresh leaves in the sandboxes.
     conflicts: Error | None = None

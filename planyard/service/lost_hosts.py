@@ -1,6 +1,6 @@
 """Notices that a host has gone silent, and acts for its plans while it is down.
 
-No other host takes over an open journal, since nothing can stop a paused host from finishing its push.
+An open journal goes to another host if the store has its attempt. Any other leaves its plan stuck.
 """
 
 import time
@@ -21,6 +21,7 @@ from planyard.plans.queue.assignment import Assignment, Superseded
 from planyard.plans.store import tables
 from planyard.plans.store.tables import journals, plans, requests
 from planyard.plans.yard import Yard
+from planyard.service import takeovers
 
 SILENT_SECONDS = 12
 # A longer gap between two looks means that the server, the database or Redis was away, which says nothing of the hosts.
@@ -57,19 +58,20 @@ class Watch:
 
 
 def _act_for_lost_hosts(yard: Yard) -> None:
-    """Mark the plans that have a journal on a lost host as stuck, and handle their `resolve` requests."""
+    """Give the journals on lost hosts to other hosts. Mark the rest as stuck, and handle their `resolve` requests."""
+    obstacles = takeovers.give_away(yard)
     lost = select(plans.c.id).join(tables.hosts, tables.hosts.c.name == plans.c.host).where(~tables.hosts.c.live)
     asked = select(requests.c.subject).where(
         requests.c.type == ResolveRequested.event_type, requests.c.outcome.is_(None)
     )
     with yard.database.reading() as connection:
         resolving = connection.scalars(lost.where(plans.c.id.in_(asked))).all()
-        with_journal = lost.join(journals).where(journals.c.leader.is_(None))
+        with_journal = lost.join(journals).where(journals.c.leader.is_(None), plans.c.id.in_(obstacles))
         leaders = connection.scalars(with_journal if resolving else with_journal.where(plans.c.state != "stuck")).all()
     with suppress(Superseded):  # the host is back, and has taken the plan up
         for plan in leaders:
             if work := assignment.take(yard.database, plan):
-                _mark_stuck_or_abandon(work)
+                _mark_stuck_or_abandon(work, obstacles[plan])
         for plan in resolving:
             _resolve_if_next(yard, plan)
     if leaders or resolving:
@@ -86,7 +88,7 @@ def _resolve_if_next(yard: Yard, plan: str) -> None:
         work.finish(resolution(work, work.request))
 
 
-def _mark_stuck_or_abandon(work: Assignment) -> None:
+def _mark_stuck_or_abandon(work: Assignment, obstacle: str) -> None:
     """Log that the plan is stuck or, if a `resolve` has given it up, end its request as abandoned."""
     plan, handling = work.plan, HANDLERS[type(work.request)]
     if not (work.journal() and handling.failure):
@@ -102,7 +104,7 @@ def _mark_stuck_or_abandon(work: Assignment) -> None:
         )
     else:
         error = Stuck(
-            f"its host {plan.host!r} went down after the journal was written",
+            f"its host {plan.host!r} went down after the journal was written, and {obstacle}",
             hint=f"it goes on when that host is back; if the host is gone for good, run `planyard resolve {plan.id}`",
         )
         work.notify(PlanStuck(error=Error.of(error).about(plan.id, "is stuck")))

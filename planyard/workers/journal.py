@@ -18,7 +18,7 @@ class SqlJournal:
     """A SQL journal serves one assignment. `sandbox.journal.Journal` describes its methods."""
 
     def __init__(
-        self, assignment: Assignment, *, in_fleet: bool, send: Callable[[str], str | None] = lambda _: None
+        self, assignment: Assignment, *, in_fleet: bool, send: Callable[[str], str | None] | None = None
     ) -> None:
         self._assignment, self._in_fleet, self._send = assignment, in_fleet, send
         self._is_reading = False
@@ -30,7 +30,7 @@ class SqlJournal:
         return None if entry is None else Entry.model_validate(entry | {"giving_up": self._assignment.is_given_up()})
 
     def send_attempt(self, attempt: str) -> str | None:
-        return self._send(attempt)
+        return self._send(attempt) if self._send else None
 
     def begin(self, entry: Entry, identities: Collection[str]) -> None:
         if self._is_reading:

@@ -14,7 +14,7 @@ from planyard.events.requests import ApplyRequested
 from planyard.events.values import Error
 from planyard.formats import NewerFormat
 from planyard.handlers.table import HANDLERS, Handling
-from planyard.jobs import projects, relatives
+from planyard.jobs import projects, relatives, takeover
 from planyard.jobs.job import Job
 from planyard.plans import family, records
 from planyard.plans.queue import assignment, family_order, line, running, trouble, waits
@@ -202,7 +202,10 @@ def _job(yard: Yard, work: Assignment, handling: Handling) -> tuple[Job, BadConf
         host=host_mark(settings.store.url, yard.host) if settings.store.url and yard.host else "",
     )
     into = _destination(work)
-    sandboxes, journal = relatives.aimed(site, work.plan, into), SqlJournal(work, in_fleet=in_fleet)
+    sandboxes = relatives.aimed(site, work.plan, into)
+    is_portable = in_fleet and isinstance(work.request, ApplyRequested)
+    send = partial(takeover.send_attempt, settings, sandboxes) if is_portable else None
+    journal = SqlJournal(work, in_fleet=in_fleet, send=send)
     note_wait, note_running = partial(waits.note, yard, work), partial(running.note, yard, work.plan.id)
     job = Job(work, sandboxes, journal, settings, work.resumed, yard.announce, in_fleet, note_wait, into, note_running)
     return job, fault

@@ -7,14 +7,16 @@ import subprocess
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from datetime import timedelta
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from planyard.errors import BadSource, PlanyardError
+from planyard.errors import BadSource, PlanyardError, SourceMoved
+from planyard.sandbox.fence import SENT_ELSEWHERE
 from planyard.sandbox.git.plumbing import network
-from planyard.sandbox.git.remote import branch_push, mirrors, unanswered_pushes
+from planyard.sandbox.git.remote import mirrors, repeated_push, unanswered_pushes
 from tests.support.gate_sandboxes import gate_sandboxes
 from tests.support.lfs import find_lfs
 from tests.support.plans import Killed, Plan, die, land_together, resource
@@ -140,7 +142,7 @@ def test_a_refusal_has_the_remote_s_words_and_changes_nothing(plan, remote):
 
 
 def test_a_remote_that_always_hangs_up_is_given_up_unchanged(plan, remote, monkeypatch):
-    monkeypatch.setattr(branch_push, "PATIENCE_SECONDS", 0)
+    monkeypatch.setattr(repeated_push, "PATIENCE_SECONDS", 0)
     hook(remote, "pre-receive", HANG_UP)
     with pytest.raises(PlanyardError, match=r"hung up|disconnect"):
         plan.apply()
@@ -156,7 +158,7 @@ def test_a_remote_that_is_away_for_a_moment_is_tried_again(plan, remote, monkeyp
 
 
 def test_a_push_that_never_connected_needs_no_remote_to_be_undone(plan, remote, monkeypatch):
-    monkeypatch.setattr(branch_push, "PATIENCE_SECONDS", 0)
+    monkeypatch.setattr(repeated_push, "PATIENCE_SECONDS", 0)
     plan.journal.on_begin = [lambda: shutil.rmtree(remote)]
     with pytest.raises(PlanyardError, match="git push failed"):
         plan.apply()
@@ -177,17 +179,93 @@ def test_a_landing_whose_worker_died_is_found_under_later_commits_and_undone_by_
     assert "Planyard-Undo: p-1" in git(remote, "log", "-1", "main")
 
 
-def test_an_undo_waits_for_a_push_that_is_still_running(plan, remote, tmp_path, monkeypatch):
-    monkeypatch.setattr(unanswered_pushes, "LINGERING_SECONDS", 0)
-    os.mkfifo(gate := tmp_path / "gate")
+@contextmanager
+def late_push(remote, push):
+    """Runs `push`, and holds what it sends on the remote until the block has ended."""
+    os.mkfifo(gate := remote.with_name("gate"))
     hook(remote, "pre-receive", f"rm hooks/pre-receive; cat {gate}")
-    landing = plan.prepared()
     with ThreadPoolExecutor() as pool:
-        pool.submit(landing.commit)
-        with gate.open("w"), pytest.raises(PlanyardError, match="may yet arrive"):
-            landing.undo()
-    landing.undo()
-    assert (names(remote), len(subjects(remote))) == (set(), 3)
+        pool.submit(push)
+        with gate.open("w"):
+            yield
+
+
+def taken_over(plan, home, *, is_sent=True):
+    """The plan's prepared change, as another host has it."""
+    [first], attempt = plan.manager.sandboxes, plan.journal.entry.attempt
+    parcel = write(home / "parcel", {})
+    for name, file in first.pack_attempt(first.attempts / attempt).items():
+        (parcel / name).write_bytes(file if isinstance(file, bytes) else file.read_bytes())
+    other = Plan(home, *plan.resources)
+    other.site.make(list(plan.resources))
+    [second] = other.manager.sandboxes
+    second.unpack_attempt(parcel, second.attempts / attempt)
+    if is_sent:
+        (second.attempts / attempt / SENT_ELSEWHERE).touch()
+    return second.prepared_apply(second.attempts / attempt)
+
+
+@pytest.mark.parametrize("host", ["same", "other"])
+def test_a_push_that_arrives_after_its_undo_finds_the_branch_moved(plan, remote, tmp_path, host):
+    landing = plan.prepared()
+    undoing = landing if host == "same" else taken_over(plan, tmp_path / "b")
+    with late_push(remote, landing.commit):
+        undoing.undo()
+    assert (names(remote), subjects(remote)) == (set(), ["Undo plan p-1", "Do the work", "First"])
+
+
+def test_another_host_pushes_the_very_same_commit_so_a_late_push_adds_nothing(plan, remote, tmp_path):
+    landing = plan.prepared()
+    other = taken_over(plan, tmp_path / "b")
+    with late_push(remote, landing.commit):
+        other.commit()
+    assert git(remote, "rev-parse", "main") == plan.journal.entry.applied["code"].after
+
+
+def test_two_hosts_that_undo_leave_one_undo_and_spare_what_was_built_on_it(plan, remote, repo, tmp_path):
+    landing = plan.prepared()
+    second, third = taken_over(plan, tmp_path / "b"), taken_over(plan, tmp_path / "c")
+    landing.commit()
+    with late_push(remote, landing.undo):
+        second.undo()
+        others_push(repo, {"new": "work\n"})
+    third.undo()
+    assert (names(remote), subjects(remote)) == ({"new"}, ["Change", "Undo plan p-1", "Do the work", "First"])
+
+
+@pytest.mark.parametrize("outsider", ["push", "rewrite"])
+def test_another_host_leaves_a_branch_that_an_outsider_has_moved(plan, remote, repo, tmp_path, outsider):
+    plan.prepared()
+    other = taken_over(plan, tmp_path / "b")
+    git(repo, "commit", "-q", "--allow-empty", "-m", "Outside", *["--amend"] * (outsider == "rewrite"))
+    git(repo, "push", "-q", "--force", "origin", "main")
+    git(remote, "gc", "-q", "--prune=now")
+    with pytest.raises(SourceMoved):
+        other.commit()
+    other.undo()
+    assert git(remote, "rev-parse", "main") == git(repo, "rev-parse", "HEAD")
+
+
+def test_a_late_push_is_ruled_out_without_its_commit_if_the_remote_refuses_that(plan, remote, tmp_path):
+    landing = plan.prepared()
+    other = taken_over(plan, tmp_path / "b")
+    with late_push(remote, landing.commit):
+        hook(remote, "pre-receive", 'read old new ref; test -z "$(git log --oneline $new -- new)"')
+        other.undo()
+    assert (names(remote), subjects(remote)) == (set(), ["Call off plan p-1", "First"])
+
+
+def test_while_a_remote_refuses_every_push_only_a_change_that_was_never_sent_counts_as_undone(plan, remote, tmp_path):
+    landing = plan.prepared()
+    early, late = taken_over(plan, tmp_path / "b", is_sent=False), taken_over(plan, tmp_path / "c")
+    with late_push(remote, landing.commit):
+        hook(remote, "pre-receive", "exit 1")
+        early.undo()
+        with pytest.raises(PlanyardError, match="may yet arrive until main moves"):
+            late.undo()
+    (remote / "hooks/pre-receive").unlink()
+    late.undo()
+    assert (names(remote), subjects(remote)) == (set(), ["Undo plan p-1", "Do the work", "First"])
 
 
 def test_a_push_that_was_undone_before_it_connected_never_lands(plan, remote, tmp_path, settings):
@@ -287,13 +365,20 @@ def test_a_submodule_s_relative_url_starts_from_the_remote(on, repo, tmp_path, s
 
 
 @pytest.mark.usefixtures("settings")
-def test_large_files_reach_another_host(on, remote, tmp_path, monkeypatch):
+@pytest.mark.parametrize("pusher", ["own host", "other host"])
+def test_large_files_reach_another_host(on, remote, tmp_path, monkeypatch, pusher):
     link = write(tmp_path / "programs", {}) / "git-lfs"
     link.symlink_to(find_lfs())
     monkeypatch.setenv("PATH", f"{link.parent}{os.pathsep}{os.environ['PATH']}")
     git(tmp_path, "lfs", "install", "--skip-repo")
     plan = on()
     write(plan.path, {".gitattributes": "*.bin filter=lfs -text\n", "large.bin": "content"})
-    plan.apply()
+    if pusher == "own host":
+        plan.apply()
+    else:
+        plan.prepared()
+        other = taken_over(plan, tmp_path / "c", is_sent=False)
+        shutil.rmtree(tmp_path / "a")
+        other.commit()
     assert git(remote, "show", "main:large.bin").startswith("version ")
     assert (on("b").path / "large.bin").read_text() == "content"

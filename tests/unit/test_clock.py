@@ -1,7 +1,6 @@
 """Stored times, after the wall clock has been set."""
 # ruff: noqa: F811 - the fixture `yard` is imported
 
-import os
 import time
 from datetime import timedelta
 
@@ -12,11 +11,8 @@ from planyard.plans import records
 from planyard.plans.queue import assignment
 from planyard.plans.store import clock, cursors, tables
 from planyard.plans.store.tables import now
-from planyard.sandbox.git.remote import unanswered_pushes
 from planyard.workers.upkeep import schedule
 from tests.support.submitting import ask_open, make_open, yard  # noqa: F401
-from tests.support.trees import write
-from tests.support.yards import eventually
 
 HOUR = timedelta(hours=1)
 
@@ -74,13 +70,3 @@ def test_a_clock_that_was_set_back_does_not_lengthen_a_plans_life(yard):
     schedule.Expiry(yard).look()
 
     assert 3500 < plan_of(yard).expires_at.timestamp() - time.time() <= 3600
-
-
-def test_a_push_that_ended_before_the_clock_was_set_back_is_waited_for_only_as_long_as_any(tmp_path, monkeypatch):
-    monkeypatch.setattr(unanswered_pushes, "LINGERING_SECONDS", 1)
-    write(tmp_path, {"push-1.sent": "", "push-1.ended": ""})
-    os.utime(tmp_path / "push-1.ended", (time.time() + 3600,) * 2)
-    pushes = unanswered_pushes.UnansweredPushes(None, tmp_path)
-
-    assert pushes.may_yet_arrive()
-    assert eventually(lambda: not pushes.may_yet_arrive())

@@ -229,7 +229,6 @@ class Assignment:
         with self._writing() as (connection, plan):
             batch = [plan, *(records.get(connection, row.plan_id) for row in self._member_rows(connection))]
             _drop_journal(connection, plan)
-            parcels.forget(connection, plan.id, "attempt")
             for each in batch:
                 advance(connection, each, state=states.LEADS_TO[type(self.request)], error=None)
 
@@ -356,3 +355,4 @@ def _journal(connection: Connection, plan: str) -> dict[str, Any] | None:
 def _drop_journal(connection: Connection, plan: Plan) -> None:
     connection.execute(_DROP_CLAIMS, {"plan": plan.id})
     connection.execute(_DROP_JOURNAL, {"plan": plan.id})
+    parcels.forget(connection, plan.id, "attempt")

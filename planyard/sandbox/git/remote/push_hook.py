@@ -4,7 +4,7 @@ from pathlib import Path
 
 PATH = "planyard-hooks/pre-push"
 _SCRIPT = b"""#!/bin/sh
-echo $PPID >"$PLANYARD_PUSH.pid" && exec mv "$PLANYARD_PUSH.permit" "$PLANYARD_PUSH.sent"
+exec mv "$PLANYARD_PUSH.permit" "$PLANYARD_PUSH.sent"
 """
 
 

@@ -1,6 +1,8 @@
 """Adapts the git strategies to a source that is a git remote."""
 
 import math
+import os
+import shutil
 import time
 from functools import cached_property
 from pathlib import Path
@@ -22,13 +24,15 @@ from planyard.sandbox.git.remote.branch_push import BranchPush, RemoteTarget
 from planyard.sandbox.git.remote.mirrors import Mirror
 from planyard.sandbox.git.sandbox import GitSandbox
 from planyard.sandbox.git.worktree import linking
+from planyard.sandbox.host import disk
 from planyard.sandbox.interface import Change, Sandbox
+from planyard.sandbox.portable import Parcel, Resumable
 
 # The remote is not asked for its tip again within this time. If it has moved all the same, the push finds out.
 _FRESH_SECONDS = 0.5
 
 
-class RemoteSandbox(GitSandbox):
+class RemoteSandbox(GitSandbox, Resumable):
     """A worktree of this host's mirror of a remote, whose work lands by a push. Its `source` is the mirror."""
 
     @cached_property
@@ -126,6 +130,14 @@ class RemoteSandbox(GitSandbox):
 
     def prepared_apply(self, attempt: Path) -> Change:
         return super().prepared_apply(attempt) if self.into else BranchPush(self.target, attempt)
+
+    def pack_attempt(self, attempt: Path) -> Parcel:
+        return {**BranchPush(self.target, attempt).pack(), "branch": os.fsencode(self.link.branch)}
+
+    def unpack_attempt(self, parcel: Path, attempt: Path) -> None:
+        shutil.copytree(parcel, attempt, dirs_exist_ok=True)
+        branch = os.fsdecode((parcel / "branch").read_bytes())
+        disk.save(self._link_file, linking.Link(str(self.mirror.path.resolve()), branch, origin=""))
 
     def left_behind(self, *, is_whole: bool) -> list[str]:
         """Return no warning if the mirror has gone, since it has taken the plan's traces with it."""

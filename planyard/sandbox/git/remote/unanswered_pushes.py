@@ -5,25 +5,22 @@ and before it sends anything. Our hook renames the push's `.permit` file to `.se
 has gone. So a push that never connected is told from one whose answer was lost, and one that has yet to send can be
 called off.
 
-A push's `.ended` file dates the end of its git, and `.over` marks one that may have arrived but can no longer do so.
+A push that was sent may arrive at any later time. `.over` marks one that may have arrived but can no longer do so.
 """
 
 import os
 import secrets
-import time
 from contextlib import suppress
 from pathlib import Path
 
 import psutil
 
+from planyard.sandbox.fence import SENT_ELSEWHERE
 from planyard.sandbox.git.plumbing.network import Refused, RemoteFailed
 from planyard.sandbox.git.plumbing.origin import Origin
 from planyard.sandbox.git.remote import push_hook
 from planyard.sandbox.git.remote.mirrors import Mirror
 from planyard.sandbox.host import disk
-
-# How long a server may go on with a push after its connection has gone.
-LINGERING_SECONDS = 30.0
 
 
 class UnansweredPushes:
@@ -48,42 +45,20 @@ class UnansweredPushes:
             elif self._mirror.url.startswith("file:"):  # whose server is git's own child, and has ended with it
                 with suppress(FileNotFoundError):
                     sent.rename(this.with_suffix(".over"))
-            else:
-                this.with_suffix(".ended").touch()
             raise
 
     def may_have_arrived(self) -> bool:
         """Return whether any push was made that is not known to have failed."""
-        return any(path.suffix in {".permit", ".sent", ".over"} for path in self._folder.iterdir())
+        return self.may_yet_arrive() or any(path.suffix in {".permit", ".over"} for path in self._folder.iterdir())
 
     def call_off(self) -> None:
         """Stop the pushes that have not yet begun to send."""
         for permit in self._folder.glob("*.permit"):
             with suppress(FileNotFoundError):
-                # It is not simply removed, since a power cut may have taken back the hook's rename.
-                permit.rename(permit.with_suffix(".over"))
+                # A power cut may have taken back the hook's rename.
+                may_be_sent = permit.stat().st_mtime < psutil.boot_time()
+                permit.rename(permit.with_suffix(".sent" if may_be_sent else ".over"))
 
     def may_yet_arrive(self) -> bool:
-        """Return whether a push that has begun to send may still move the branch."""
-        return any(_is_under_way(sent) for sent in self._folder.glob("*.sent"))
-
-
-def _is_under_way(sent: Path) -> bool:
-    ended = sent.with_suffix(".ended")
-    if not ended.exists():
-        if _is_running(sent.with_suffix(".pid")):
-            return True
-        ended.touch()
-    if ended.stat().st_mtime > time.time() + LINGERING_SECONDS:
-        # The clock has been set back, so the wait begins again by the new time.
-        os.utime(ended, (time.time(), time.time()))
-    return time.time() < ended.stat().st_mtime + LINGERING_SECONDS
-
-
-def _is_running(pid_file: Path) -> bool:
-    try:
-        process = psutil.Process(int(pid_file.read_bytes()))
-        # A process that is younger than the file has only been given the same id.
-        return process.status() != psutil.STATUS_ZOMBIE and process.create_time() <= pid_file.stat().st_mtime + 2
-    except (FileNotFoundError, ValueError, psutil.NoSuchProcess):
-        return False
+        """Return whether a push has begun to send, from this host or another, and has had no answer."""
+        return (self._folder / SENT_ELSEWHERE).exists() or any(self._folder.glob("*.sent"))
