@@ -1,31 +1,31 @@
 """Moves a remote's branch by one push that names its old value, and takes that back with a new commit.
 
-A push that has had no answer cannot be stopped, but it lands only while the branch is at that old value. So going
-forward pushes the very same commit again, and an undo never ends with the branch still there.
+A push that has had no answer cannot be stopped, but it lands only while the branch is at that old value. So an undo
+never ends with the branch still there.
 """
 
 from planyard.errors import SourceMoved
 from planyard.sandbox import fence
-from planyard.sandbox.git.apply.branch_move import BranchMove
 from planyard.sandbox.git.plumbing.committer import Committer
 from planyard.sandbox.git.plumbing.history import has_trailer
 from planyard.sandbox.git.plumbing.network import RemoteFailed
 from planyard.sandbox.git.plumbing.runner import Git
+from planyard.sandbox.git.remote.repeated_push import RepeatedPush
 from planyard.sandbox.git.remote.unanswered_pushes import UnansweredPushes
 
 # How many times an undo is tried on a branch that keeps moving.
 _REVERSALS = 6
 
 
-class BranchPush(BranchMove):
-    """A `Change` that moves a remote's branch. It is prepared like a local move, and committed by a push."""
+class BranchPush(RepeatedPush):
+    """A `Change` that moves a remote's branch. Any host can commit or undo it."""
 
     def commit(self) -> None:
         if self._intent.before == self._intent.after or self._landed.exists():
             return
         try:
             with self._mirror.using():
-                self._push_patiently()
+                self.push()
         except (RemoteFailed, SourceMoved):
             if not self._pushes.may_have_arrived():
                 fence.note_sent(self._target.resource, is_sent=False)
@@ -93,7 +93,7 @@ class BranchPush(BranchMove):
 
     def _push_undo(self, git: Git, tip: str, goal: str) -> None:
         if goal != tip:
-            reversal = BranchPush(self._remote, self._folder / "undo")
+            reversal = RepeatedPush(self._remote, self._folder / "undo")
             reversal.prepare(git, tip, goal, self._intent.plans)
-            reversal._uploaded.touch()  # it brings back only files that the remote has had
-            reversal._push_patiently()
+            reversal.skip_large_files()  # it brings back only files that the remote has had
+            reversal.push()

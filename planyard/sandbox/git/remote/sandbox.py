@@ -20,8 +20,9 @@ from planyard.sandbox.git.plumbing.network import RemoteFailed
 from planyard.sandbox.git.plumbing.objects import resolve
 from planyard.sandbox.git.plumbing.refs import is_branch_name
 from planyard.sandbox.git.plumbing.runner import Git
-from planyard.sandbox.git.remote.branch_push import BranchPush, RemoteTarget
+from planyard.sandbox.git.remote.branch_push import BranchPush
 from planyard.sandbox.git.remote.mirrors import Mirror
+from planyard.sandbox.git.remote.repeated_push import RemoteTarget
 from planyard.sandbox.git.sandbox import GitSandbox
 from planyard.sandbox.git.worktree import linking
 from planyard.sandbox.host import disk
