@@ -7,13 +7,13 @@ from planyard import sources
 from planyard.config import plain_name
 from planyard.detection import hints
 from planyard.drivers import registry
-from planyard.errors import BadConfig, SetupFailed
+from planyard.errors import SetupFailed
 from planyard.events.outcomes import PlanOpened
 from planyard.events.requests import OpenRequested
 from planyard.events.values import SandboxRef
 from planyard.handlers.open_child import open_child
 from planyard.jobs import confining
-from planyard.jobs.commands import Commands, settings_of, tear_down
+from planyard.jobs.commands import Commands, refuse_unconfigured, settings_of, tear_down
 from planyard.jobs.installs import opening, waiting
 from planyard.jobs.job import Job
 from planyard.plans import records, states
@@ -31,10 +31,7 @@ def open_plan(job: Job, _request: OpenRequested) -> PlanOpened:
 
 def open_sandboxes(job: Job, reverting: Mapping[str, Landed]) -> PlanOpened:
     """Open the job's plan. `reverting` has, by resource, the landed changes whose inverse is to be its work."""
-    if job.in_fleet:
-        # Or its setup and its gate would be skipped in silence.
-        for name in {str(each.configured_as) for each in job.plan.resources} - job.config.resources.keys():
-            raise BadConfig(f"the config of {job.plan.host!r} has no resource {name!r}", hint="give all hosts the same")
+    refuse_unconfigured(job)
     site, settings = job.sandboxes.site, settings_of(job)
     opening.refuse_without_commits(job, settings)
     confining.check_possible(job)

@@ -9,6 +9,7 @@ from pydantic import TypeAdapter
 
 from planyard import processes
 from planyard.config import ResourceSettings, plain_name
+from planyard.errors import BadConfig
 from planyard.events.values import Resource, SandboxRef
 from planyard.jobs import confining
 from planyard.jobs.installs import gating
@@ -37,6 +38,13 @@ def settings_of(job: Job, plan: Plan | None = None) -> dict[str, ResourceSetting
     resources = (plan or job.plan).resources
     found = {each.name: job.config.settings_for(each.source, each.configured_as) for each in resources}
     return {name: settings for name, settings in found.items() if settings}
+
+
+def refuse_unconfigured(job: Job) -> None:
+    """Raise BadConfig if a fleet's host lacks a plan's entry, whose setup and gate it would skip in silence."""
+    if job.in_fleet:
+        for name in {str(each.configured_as) for each in job.plan.resources} - job.config.resources.keys():
+            raise BadConfig(f"the config of {job.plan.host!r} has no resource {name!r}", hint="give all hosts the same")
 
 
 def _resources_at(job: Job, site: Site) -> tuple[list[Resource], dict[str, ResourceSettings]]:

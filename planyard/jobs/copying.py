@@ -14,6 +14,7 @@ from planyard.errors import SetupFailed
 from planyard.events.outcomes import PlanOpened
 from planyard.jobs.commands import Commands, settings_of, tear_down
 from planyard.jobs.job import Job
+from planyard.jobs.steps import Failure
 from planyard.redirects import own_virtualenvs
 from planyard.sandbox import reverts
 from planyard.sandbox.capabilities import Forkable
@@ -24,8 +25,8 @@ from planyard.sandbox.parallel import each
 
 def open_copy(job: Job, original: SandboxManager, make: Callable[[], SandboxManager]) -> PlanOpened:
     """Open the job's plan, whose sandboxes `make` copies from `original`. Starts afresh after a crash."""
-    has_services = _has_services(job, original)
-    with job.turn_for_commands(needed=has_services):
+    runs_setup = has_services(job, is_running=bool(processes.running(original.site.services)))
+    with job.turn_for_commands(needed=runs_setup):
         reverts.forget(job.sandboxes.site.home, job.plan.id)  # what an earlier plan with this id landed
         tear_down(job, job.sandboxes.site)  # after an attempt that broke off
         made = make()
@@ -34,23 +35,25 @@ def open_copy(job: Job, original: SandboxManager, make: Callable[[], SandboxMana
             shutil.copy(original.site.folder / own_virtualenvs.LIST, site.folder)
             disk.flush([site.folder / own_virtualenvs.LIST, site.folder])
         commands = Commands.begin(job, site, refs)
-        if has_services:
-            _set_up(job, made, commands)
+        if runs_setup and (failure := set_up_again(job, made, commands)):
+            raise SetupFailed(
+                f"the setup of {failure.resource!r} {failure.ran.ending}",
+                hint="it runs again in each fork and child, for what it starts; mend `setup` in the config",
+                resource=failure.resource,
+            )
     copies = [sandbox for sandbox in made.sandboxes if isinstance(sandbox, Forkable)]
     warnings = [f"{sandbox.name!r}: {warning}" for sandbox in copies for warning in sandbox.copy_warnings()]
     return PlanOpened(sandboxes=refs, warnings=warnings, ports=ports.of(site))
 
 
-def _has_services(job: Job, original: SandboxManager) -> bool:
+def has_services(job: Job, *, is_running: bool) -> bool:
     """Say whether the plan's setups leave more than files and rows: ports, something to tear down, or a process."""
     settings = settings_of(job).values()
-    return any(one.setup for one in settings) and (
-        any(one.ports or one.teardown for one in settings) or bool(processes.running(original.site.services))
-    )
+    return any(one.setup for one in settings) and (is_running or any(one.ports or one.teardown for one in settings))
 
 
-def _set_up(job: Job, made: SandboxManager, commands: Commands) -> None:
-    """Run the setups on what they found in the original, and then put the work back."""
+def set_up_again(job: Job, made: SandboxManager, commands: Commands) -> Failure | None:
+    """Run the setups on what they found in the original, and then put the work back. Returns the first failure."""
 
     def copies() -> list[Forkable]:
         # What a plan begins with does not count towards its disk limit.
@@ -59,13 +62,9 @@ def _set_up(job: Job, made: SandboxManager, commands: Commands) -> None:
 
     each(copies(), lambda sandbox: sandbox.before_setup())
     own = [job.plan.id]
-    if failure := commands.run("setup", commands.runner(job.work.check_wanted, own, own)):
-        raise SetupFailed(
-            f"the setup of {failure.resource!r} {failure.ran.ending}",
-            hint="it runs again in each fork and child, for what it starts; mend `setup` in the config",
-            resource=failure.resource,
-        )
+    failure = commands.run("setup", commands.runner(job.work.check_wanted, own, own))
     each(copies(), lambda sandbox: sandbox.after_setup())
     made.site.leave_uncounted(made.site.counted().keys())
     each(made.applicable, lambda sandbox: sandbox.remember_place())
     disk.flush_file_system(made.site.folder)
+    return failure

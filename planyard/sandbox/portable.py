@@ -36,6 +36,32 @@ class Movable(Sandbox):
         """Do so for all sites of a plan that has ended, and remove their markers. This needs no records, only `ref`."""
 
 
+class Furnished(Movable):
+    """A movable sandbox with files that never travel, as each host includes and installs them for itself.
+
+    On the new host these steps come before `unpack_saved`: `unpack_origin`, the install, and `unpack_start`.
+    """
+
+    def before_leaving(self) -> None:
+        """Learn what the source has now, if `pack_saved` leaves that out."""
+
+    @abstractmethod
+    def unpack_origin(self, parcel: Path) -> list[str]:
+        """Make the sandbox as `create` once did, but with this host's included files. Returns warnings."""
+
+    @abstractmethod
+    def unpack_start(self, parcel: Path) -> None:
+        """Take what the sandbox holds, with what the first setup made, as its start."""
+
+    @abstractmethod
+    def may_lack_setup(self) -> bool:
+        """Say whether the first setup may have written to files that stayed behind."""
+
+    @abstractmethod
+    def finish_arrival(self) -> list[str]:
+        """End the arrival, once any setup has run again. Warns of the files that this host could not supply."""
+
+
 class Sendable(Sandbox):
     """A sandbox whose frozen work can land in the batch of a leader on another host."""
 

@@ -4,10 +4,12 @@ import os
 import re
 from collections.abc import Sequence
 from functools import cached_property
+from urllib.parse import quote
 
 import msgspec
 
 from planyard.drivers import registry
+from planyard.sandbox.capabilities import Workspace
 from planyard.sandbox.host import disk, ports
 from planyard.sandbox.host.site import Site
 from planyard.sandbox.interface import Sandbox
@@ -53,23 +55,47 @@ class Renaming(msgspec.Struct, frozen=True, dict=True):
         return re.compile(rb"(?<![A-Za-z0-9./])(?:%s)(?![A-Za-z0-9])" % (b"|".join(self.words) or b"(?!)"))
 
 
+class Naming(msgspec.Struct, frozen=True):
+    """What one site calls its folders, its ports and, by resource, its databases."""
+
+    home: bytes
+    folder: bytes
+    ports: dict[str, int]
+    databases: dict[str, str]
+
+    @classmethod
+    def of(cls, sandboxes: Sequence[Sandbox]) -> "Naming":
+        site = sandboxes[0].site
+        urls = {each.name: each.ref().url for each in sandboxes if not isinstance(each, Workspace)}
+        words = {name: one.word_for(url) for name, url in urls.items() if url and (one := registry.driver_of(url))}
+        return cls(os.fsencode(site.home.path) + b"/", os.fsencode(site.folder) + b"/", ports.of(site), words)
+
+
 def prepare(originals: Sequence[Sandbox], copies: Sequence[Sandbox]) -> None:
     """Give a new plan's site its ports, and note there what its sandboxes will be called. They are not made yet."""
     old, new = originals[0].site, copies[0].site
-    theirs = ports.of(old)
-    own = ports.allot(new, sorted(theirs))
-    words = {str(theirs[name]): str(own[name]) for name in theirs}
-    if _GENERATED_ID.fullmatch(old.plan):
-        words[old.plan] = new.plan
     # Without the home, which a URL or a shell may spell in its own way.
     inside = {site.plan: f"/{site.folder.relative_to(site.home.path)}/" for site in (old, new)}
     names = {inside[old.plan] + part: inside[new.plan] + part for part in ("sandboxes", "inherited")}
-    urls = {original.name: original.ref().url for original in originals}
-    for copy in copies:
-        if (url := urls[copy.name]) and (driver := registry.driver_of(url)):
-            names[driver.word_for(url)] = driver.word_for(str(copy.ref().url))
-    folders = os.fsencode(old.folder) + b"/", os.fsencode(new.folder) + b"/"
-    disk.save(new.folder / _FILE, Renaming(old.plan, folders, _encoded(names), _encoded(words)))
+    words = {old.plan: new.plan} if _GENERATED_ID.fullmatch(old.plan) else {}
+    _note(old.plan, Naming.of(originals), copies, names, words)
+
+
+def after_move(old: Naming, sandboxes: Sequence[Sandbox]) -> None:
+    """Do as `prepare` does, for a plan whose last site was on another host."""
+    site = sandboxes[0].site
+    home, folders = site.home, (site.folder, site.home.mirrors, site.home.installs)
+    paths = {f"{os.fsdecode(old.home)}{folder.relative_to(home.path)}/": f"{folder}/" for folder in folders}
+    in_urls = {quote(os.fsencode(path)): quote(os.fsencode(new)) for path, new in paths.items()}
+    _note(f"{site.plan} as it was on its last host", old, sandboxes, in_urls | paths, {})
+
+
+def _note(original: str, old: Naming, copies: Sequence[Sandbox], names: dict[str, str], words: dict[str, str]) -> None:
+    ports.allot(site := copies[0].site, sorted(old.ports))
+    new = Naming.of(copies)
+    words = {str(port): str(new.ports[name]) for name, port in old.ports.items()} | words
+    names = names | {word: new.databases[name] for name, word in old.databases.items()}
+    disk.save(site.folder / _FILE, Renaming(original, (old.folder, new.folder), _encoded(names), _encoded(words)))
 
 
 def _encoded(pairs: dict[str, str]) -> dict[bytes, bytes]:
