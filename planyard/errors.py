@@ -92,6 +92,10 @@ class Unavailable(PlanyardError):
     code = "unavailable"
 
 
+class StoreFailed(Unavailable):
+    """The store of `[store] url` is away, refuses, is full, or has lost something."""
+
+
 class TimedOut(PlanyardError):
     """The caller stopped waiting; the request goes on."""
 

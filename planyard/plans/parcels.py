@@ -15,7 +15,8 @@ Kind = Literal["saved", "frozen", "attempt", "landed"]
 
 def find(connection: Connection, plan: str, kind: Kind) -> str | None:
     """Return the digest of a plan's parcel, if it has one of this kind."""
-    return connection.scalar(select(parcels.c.digest).where(parcels.c.plan_id == plan, parcels.c.kind == kind))
+    wanted = select(parcels.c.digest).where(parcels.c.plan_id == plan, parcels.c.kind == kind)
+    return connection.execute(wanted).scalar()
 
 
 def record(connection: Connection, plan: str, kind: Kind, digest: str) -> None:

@@ -18,9 +18,15 @@ class SqlJournal:
     """A SQL journal serves one assignment. `sandbox.journal.Journal` describes its methods."""
 
     def __init__(
-        self, assignment: Assignment, *, in_fleet: bool, send: Callable[[str], str | None] | None = None
+        self,
+        assignment: Assignment,
+        *,
+        in_fleet: bool,
+        send: Callable[[str], str | None] | None = None,
+        save: Callable[[], None] | None = None,
     ) -> None:
-        self._assignment, self._in_fleet, self._send = assignment, in_fleet, send
+        """`send` puts an attempt in the store. `save` puts there the checkpoint that was taken for the entry."""
+        self._assignment, self._in_fleet, self._send, self._save = assignment, in_fleet, send, save
         self._is_reading = False
         # Several remotes are pushed to at once.
         self._noting = threading.Lock()
@@ -33,6 +39,8 @@ class SqlJournal:
         return self._send(attempt) if self._send else None
 
     def begin(self, entry: Entry, identities: Collection[str]) -> None:
+        if self._save:
+            self._save()
         if self._is_reading:
             with self._assignment.database.reading() as connection:
                 if not holds.are_held(connection, self._assignment.plan.id):

@@ -14,7 +14,7 @@ from planyard.events.requests import ApplyRequested
 from planyard.events.values import Error
 from planyard.formats import NewerFormat
 from planyard.handlers.table import HANDLERS, Handling
-from planyard.jobs import projects, relatives, takeover
+from planyard.jobs import projects, relatives, saving, takeover
 from planyard.jobs.job import Job
 from planyard.plans import family, records
 from planyard.plans.queue import assignment, family_order, line, running, trouble, waits
@@ -139,7 +139,7 @@ def _run_handler(work: Assignment, handling: Handling, job: Job, fault: Planyard
         if not job.resumed:
             relatives.take_turn(job)
         with relatives.holding_destination(job) if handling.uses_destination else nullcontext():
-            work.finish(handling.handler(job, work.request))
+            saving.finish(job, handling.handler(job, work.request))
     except (PlanyardError, OSError) as cause:
         error = explain(cause)
         if work.journal() and not isinstance(error, Abandoned):
@@ -205,7 +205,8 @@ def _job(yard: Yard, work: Assignment, handling: Handling) -> tuple[Job, BadConf
     sandboxes = relatives.aimed(site, work.plan, into)
     is_portable = in_fleet and isinstance(work.request, ApplyRequested)
     send = partial(takeover.send_attempt, settings, sandboxes) if is_portable else None
-    journal = SqlJournal(work, in_fleet=in_fleet, send=send)
+    save = partial(saving.before_journal, work, settings, sandboxes, into) if in_fleet else None
+    journal = SqlJournal(work, in_fleet=in_fleet, send=send, save=save)
     note_wait, note_running = partial(waits.note, yard, work), partial(running.note, yard, work.plan.id)
     job = Job(work, sandboxes, journal, settings, work.resumed, yard.announce, in_fleet, note_wait, into, note_running)
     return job, fault

@@ -41,8 +41,9 @@ class Worker(Process):
 class RunningFleet(RunningYard):
     """Has `RunningYard`'s methods, over TCP with a token of the scope `all`. All its processes read one config."""
 
-    def __init__(self, path, database_url, hosts=("a",), env=None, address="127.0.0.1"):
-        self.root, self.database_url = Path(path).resolve(), database_url
+    def __init__(self, path, database_url, hosts=("a",), env=None, address="127.0.0.1", store=""):
+        """`store` is a `[store]` table from tests/support/stores.py, which every config then gets."""
+        self.root, self.database_url, self.store = Path(path).resolve(), database_url, store
         self.home = Home(self.root / "server")
         self.home.prepare()
         self.reset()
@@ -83,6 +84,9 @@ class RunningFleet(RunningYard):
         for process in (self.broker, self.service, *self.hosts.values()):
             process.start()
         eventually(lambda: self.live_hosts() >= set(self.hosts), lambda: [each.logs() for each in self.hosts.values()])
+
+    def configure(self, text):
+        super().configure(f"{text}\n{self.store}" if self.store else text)
 
     def live_hosts(self):
         return {host["name"] for host in self.get("/v1/status")["hosts"] if host["live"]}

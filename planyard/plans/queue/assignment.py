@@ -3,7 +3,7 @@
 Every write checks the plan's fencing number, since a Redis lock can expire under a holder that still runs.
 """
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field, replace
 from datetime import timedelta
@@ -101,11 +101,13 @@ class Assignment:
     resumed: bool = False
     met: set[str] = field(default_factory=set)
 
-    def finish(self, outcome: Payload, *, leaving_its_attempt: bool = False) -> None:
+    def finish(
+        self, outcome: Payload, *, leaving_its_attempt: bool = False, also: Callable[[Connection], None] | None = None
+    ) -> None:
         """Record the outcome of the request, and of each member of its batch, and close its journal.
 
         Raises Cancelled for a success that a cancel has overtaken. With `leaving_its_attempt`, the attempt's files are
-        noted for the plan's host to tidy away later.
+        noted for the plan's host to tidy away later. `also` makes further writes in the same transaction.
         """
         with self._writing() as (connection, plan):
             ending = isinstance(outcome, outcomes.Failure | outcomes.PlanCleanedUp | outcomes.PlanRetained)
@@ -121,6 +123,8 @@ class Assignment:
                 _drop_journal(connection, plan)
                 self._record_saved_destination(connection, entry)
             holds.release(connection, plan.id)
+            if also:
+                also(connection)
             _record_outcome(connection, plan, self.sequence, self.asked, outcome)
             members = records.by_id(connection, [row.plan_id for row in rows])
             for row in rows:

@@ -1,0 +1,122 @@
+"""Keeps a plan's checkpoints in the store, so that none is reported before another host could make it again."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from sqlalchemy import Connection
+
+from planyard.config import Config
+from planyard.errors import PlanyardError, StoreFailed, Stuck
+from planyard.events import outcomes
+from planyard.events.envelope import Payload
+from planyard.events.requests import ApplyRequested
+from planyard.events.values import Checkpoint
+from planyard.jobs.job import Job
+from planyard.parcels.store import ParcelStore
+from planyard.plans import parcels, records
+from planyard.plans.queue.assignment import Assignment
+from planyard.plans.records import Plan, number_of
+from planyard.plans.store.tables import now
+from planyard.plans.transitions import record_event
+from planyard.sandbox.arriving import pack_plan, refusal
+from planyard.sandbox.host.site import Site
+from planyard.sandbox.manager import SandboxManager
+from planyard.sandbox.parallel import explain
+
+# How often a child's apply tries to save its parent, before those who wait are told that it is stuck.
+_QUIET_ATTEMPTS = 2
+
+
+def send_saved(job: Job, checkpoints: Sequence[str]) -> str | None:
+    """Put the plan's start and these snapshots in the store. Returns None if there is no store."""
+    return _send(job.config, job.sandboxes.site, job.plan, checkpoints)
+
+
+def finish(job: Job, outcome: Payload) -> None:
+    """Record a request's outcome, once the store has the start or the checkpoint that it reports."""
+    match outcome if job.in_fleet else None:
+        case outcomes.PlanOpened() as opened:
+            _finish_open(job, opened)
+        case outcomes.CheckpointCreated(checkpoint=new) | outcomes.PlanApproved(saved=Checkpoint() as new):
+            job.work.finish(outcome, also=_noting(job.plan, send_saved(job, _with(job.plan, new.id))))
+        case outcomes.PlanApplied(saved=Checkpoint() as before) as applied:
+            _finish_handover(job, applied, before)
+        case _:
+            job.work.finish(outcome)
+
+
+def before_journal(work: Assignment, config: Config, sandboxes: SandboxManager, into: Plan | None) -> None:
+    """Send the checkpoint that a rollback, a refresh or a child's apply has taken, before it changes anything.
+
+    If the store fails now, so does the request, with nothing changed. The parcel is noted at once, as the snapshot
+    also becomes a checkpoint if the journal is given up. One that never does is harmless.
+    """
+    plan, changed = (into, sandboxes.into) if isinstance(work.request, ApplyRequested) else (work.plan, sandboxes)
+    if plan and changed:
+        digest = _send(config, changed.site, plan, _with(plan, plan.next_checkpoint))
+        with work.transaction() as (connection, _):
+            _noting(plan, digest)(connection)
+
+
+def _finish_open(job: Job, opened: outcomes.PlanOpened) -> None:
+    site = replace(job.sandboxes.site, baseline=opened.baseline)
+    digest = _send(job.config, site, job.plan, [opened.checkpoint.id] if opened.checkpoint else [])
+    reason = refusal(job.sandboxes) if digest else None
+    bound = [f"the store does not keep this plan, so it would be lost with its host: {reason}"] if reason else []
+    job.work.finish(opened.model_copy(update={"warnings": opened.warnings + bound}), also=_noting(job.plan, digest))
+
+
+def _finish_handover(job: Job, applied: outcomes.PlanApplied, before: Checkpoint) -> None:
+    """Give the parent a checkpoint with its child's work, which it would otherwise lose with its host."""
+    into, sandboxes = job.into, job.sandboxes.into
+    if not (into and sandboxes and job.config.store.url) or refusal(sandboxes):
+        job.work.finish(applied)
+        return
+    after = Checkpoint(id=f"c-{number_of(before.id) + 1}", name=f"after-{job.plan.id}", created_at=now())
+    try:
+        sandboxes.checkpoint_all(after.id)
+        digest = _send(job.config, sandboxes.site, into, _with(into, before.id, after.id))
+    except (PlanyardError, OSError) as cause:
+        job.work.finish(_without_checkpoint(job, applied, explain(cause)))
+        return
+
+    def add_checkpoint(connection: Connection) -> None:
+        asked = replace(job.work.asked, id=f"{job.work.asked.id}/{into.id}/after")
+        record_event(connection, records.get(connection, into.id), outcomes.CheckpointCreated(checkpoint=after), asked)
+        _noting(into, digest)(connection)
+
+    job.work.finish(applied, also=add_checkpoint)
+
+
+def _without_checkpoint(job: Job, applied: outcomes.PlanApplied, error: PlanyardError) -> outcomes.PlanApplied:
+    """Warn that the parent has the work, but no checkpoint of it. Raises while the store is worth waiting for."""
+    if isinstance(error, StoreFailed) and not job.work.is_given_up():
+        if job.work.attempts <= _QUIET_ATTEMPTS:
+            raise error
+        raise Stuck(
+            f"its work is in plan {applied.into}, but not yet in the store: {error.message}",
+            hint=f"mend the store (it is retried by itself), or do without it by `planyard resolve {job.plan.id}`",
+        ) from error
+    warning = f"plan {applied.into} has this work in no checkpoint, and would lose it with its host: {error.message}"
+    warned = {
+        name: one.model_copy(update={"warnings": [*one.warnings, warning]}) for name, one in applied.applied.items()
+    }
+    return applied.model_copy(update={"applied": warned})
+
+
+def _send(config: Config, site: Site, plan: Plan, checkpoints: Sequence[str]) -> str | None:
+    if not (store := ParcelStore.of(config)):
+        return None
+    sandboxes = SandboxManager(site, plan.resources)  # a child's are saved as they are, not aimed at its parent's
+    return store.send(pack_plan(sandboxes, checkpoints))
+
+
+def _noting(plan: Plan, digest: str | None) -> Callable[[Connection], None]:
+    """Return the write that notes a plan's parcel. With none, an older one goes too, as it lacks a checkpoint."""
+    if digest is None:
+        return lambda connection: parcels.forget(connection, plan.id, "saved")
+    return lambda connection: parcels.record(connection, plan.id, "saved", digest)
+
+
+def _with(plan: Plan, *new: str) -> list[str]:
+    return [*(checkpoint.id for checkpoint in plan.checkpoints), *new]
