@@ -1,7 +1,7 @@
 """Keeps what an apply changed in a database: the differences to show, and a changeset that needs no snapshot."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,13 +9,17 @@ from tempfile import TemporaryDirectory
 
 from planyard.errors import Conflict
 from planyard.events import extent
-from planyard.events.values import Diff, Difference
+from planyard.events.values import Applied, Diff, Difference
+from planyard.sandbox import already_made
 from planyard.sandbox.databases.diffs import row_lists
 from planyard.sandbox.host import disk
 from planyard.sandbox.interface import Sandbox
 
 # These files are in an attempt, and in the kept folder. Neither is there if nothing changes.
+# An attempt that has the changes of other plans too lacks the second.
 CHANGESET, SHOWN = "changeset", "shown.json"
+# The folder in a plan's records with its frozen changeset, before that is fitted to the source.
+FROZEN_CHANGES = "frozen.changes"
 
 
 def as_diff(shown: list[Difference], *, patch: bool) -> Diff:
@@ -30,11 +34,19 @@ class LandedChanges(ABC):
 
     sandbox: Sandbox
     folder: Path
+    applied: Applied
 
     def keep(self) -> None:
-        for changeset in self.sandbox.attempts.glob(f"*/{CHANGESET}"):
-            disk.write(self.folder / SHOWN, changeset.with_name(SHOWN).read_bytes())
-            self._keep_changes(changeset.parent)
+        frozen = self.sandbox.records / FROZEN_CHANGES
+        if shown := next(self.sandbox.attempts.glob(f"*/{SHOWN}"), None):
+            disk.write(self.folder / SHOWN, shown.read_bytes())
+            self._keep_changes(shown.parent)
+        elif (frozen / CHANGESET).exists():  # it landed in a batch, or from another host
+            attempt = self.sandbox.scratch()
+            self._fit_as_landed(frozen, attempt, already_made.decode(self.applied.already_made))
+            self._keep_changes(attempt)
+            changes = self._differences(self.sandbox.scratch())
+            disk.write(self.folder / SHOWN, Diff(changes=changes).model_dump_json().encode())
 
     def diff(self, *, patch: bool) -> Diff:
         if self._is_empty:
@@ -57,6 +69,10 @@ class LandedChanges(ABC):
         if not self._is_empty:
             with self._reverting() as scratch:
                 self._merge_backwards(scratch)
+
+    @abstractmethod
+    def _fit_as_landed(self, frozen: Path, attempt: Path, left_out: Mapping[str, Sequence[int]]) -> None:
+        """Save the frozen changeset in `attempt`, without the deletions that the source had made too."""
 
     @abstractmethod
     def _keep_changes(self, attempt: Path) -> None:

@@ -1,7 +1,7 @@
 """Holds what database sandboxes have in common: their baselines, and knowing whether a merge has committed."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,12 +9,13 @@ from typing import Any, Generic, Protocol, Self, TypeVar
 
 from planyard.errors import Conflict, SourceMoved
 from planyard.events.values import Applied, Copying, Diff, Difference, Side
-from planyard.sandbox.capabilities import AS_MADE, Contested, Forkable, Nestable, Refreshable, Revertible
+from planyard.sandbox import already_made
+from planyard.sandbox.capabilities import AS_MADE, Contested, Forkable, Nestable, Refreshable, Revertible, Stackable
 from planyard.sandbox.databases import findings, refresh, tokens
 from planyard.sandbox.databases.diffs import row_lists
 from planyard.sandbox.databases.findings import Outdated
 from planyard.sandbox.databases.nesting import ROOT_ORIGIN, ROOT_START
-from planyard.sandbox.databases.revert import CHANGESET, SHOWN, as_diff
+from planyard.sandbox.databases.revert import CHANGESET, FROZEN_CHANGES, SHOWN, as_diff
 from planyard.sandbox.host import disk
 from planyard.sandbox.interface import FROZEN, Change
 
@@ -23,6 +24,10 @@ DEADLINE_SECONDS = 10
 # A marker is a view or schema that is made inside the merge's transaction, so it exists exactly if that committed.
 MARKER = "planyard_marker_"
 ORIGIN, START = "origin", "start"
+# An attempt has this file if it changes nothing.
+NOTHING = "nothing"
+# The folder in a leader's records in which its batches are stacked.
+STACKS = "stacks"
 _INHERITED = "inherited-snapshots"
 
 
@@ -33,7 +38,7 @@ class _Commits(Protocol):
 Transaction = TypeVar("Transaction", bound=_Commits)
 
 
-class DatabaseSandbox(Contested, Refreshable, Revertible, Forkable, Nestable, Generic[Transaction]):
+class DatabaseSandbox(Contested, Refreshable, Revertible, Stackable, Forkable, Nestable, Generic[Transaction]):
     """A private copy of a database, which the plan reaches by a URL."""
 
     rank = 1
@@ -71,6 +76,14 @@ class DatabaseSandbox(Contested, Refreshable, Revertible, Forkable, Nestable, Ge
     def current_start(self) -> str:
         """The name of the snapshot that the work is measured from. A refresh that changed nothing keeps the last."""
         return (self.records / f"{self.site.baseline}.measured-from").read_text() if self.site.baseline else START
+
+    @property
+    def has_frozen_changes(self) -> bool:
+        return (self._frozen_changes / CHANGESET).exists()
+
+    def aimed_at(self, source: str) -> Self:
+        """Return a sandbox with the same records, whose work goes to a copy of the source at this address."""
+        return type(self)(self.resource.model_copy(update={"source": source}), self.site)
 
     def origin_schema(self, start: str) -> Path:
         """Return the file with the schema that this start had before setup."""
@@ -164,19 +177,19 @@ class DatabaseSandbox(Contested, Refreshable, Revertible, Forkable, Nestable, Ge
 
     def freeze(self) -> bool:
         disk.remove(self._frozen_changes)
+        disk.remove(self.records / STACKS)
         self.snapshot(FROZEN)
         self._frozen_changes.mkdir()
         return self._find_changes(self._frozen_changes)
 
     def prepare_apply(self, attempt: Path, message: str) -> Applied:  # noqa: ARG002
-        if not (self._frozen_changes / CHANGESET).exists():
-            disk.write(attempt / "nothing", b"")
+        if not self.has_frozen_changes:
+            disk.write(attempt / NOTHING, b"")
             return Applied()
         with row_lists.of(self.name):
             shown = self._rehearse(self._frozen_changes, attempt)
         disk.write(attempt / SHOWN, Diff(changes=shown).model_dump_json().encode())
-        warnings = _warn_of_dropped_tables(shown) + self._merge_warnings(attempt)
-        return findings.applied(shown).model_copy(update={"warnings": warnings})
+        return as_applied(shown, self._merge_warnings(attempt), self._left_out(self._frozen_changes, attempt))
 
     def prepared_apply(self, attempt: Path) -> Change:
         return _Merge(self, attempt)
@@ -209,7 +222,7 @@ class DatabaseSandbox(Contested, Refreshable, Revertible, Forkable, Nestable, Ge
 
     def trace(self, attempt: Path) -> str | None:
         """Return the token in the name of the attempt's marker, for the journal to keep."""
-        return self.token if (attempt / CHANGESET).exists() else "" if (attempt / "nothing").exists() else None
+        return self.token if (attempt / CHANGESET).exists() else "" if (attempt / NOTHING).exists() else None
 
     def has_landed(self, trace: str) -> bool:
         """Ask the source for the marker of an apply whose records are lost. Restores those that clean-up needs."""
@@ -245,7 +258,7 @@ class DatabaseSandbox(Contested, Refreshable, Revertible, Forkable, Nestable, Ge
 
     @property
     def _frozen_changes(self) -> Path:
-        return self.records / "frozen.changes"
+        return self.records / FROZEN_CHANGES
 
     def _save_before_replacing(self, present: str) -> None:
         self.snapshot(present)
@@ -268,6 +281,10 @@ class DatabaseSandbox(Contested, Refreshable, Revertible, Forkable, Nestable, Ge
 
         Only the source itself can tell whether its constraints hold.
         """
+
+    @abstractmethod
+    def _left_out(self, changes: Path, attempt: Path) -> dict[str, list[int]]:
+        """Return, by table, the positions of the deletions that `_rehearse` left out, as the source had made them."""
 
     @abstractmethod
     def _refresh_copy(self, attempt: Path) -> AbstractContextManager[refresh.RefreshCopy]:
@@ -293,6 +310,12 @@ class DatabaseSandbox(Contested, Refreshable, Revertible, Forkable, Nestable, Ge
         """Take the source from one side of the attempt's changeset, "old" or "new", to the other."""
 
 
+def as_applied(shown: list[Difference], warnings: list[str], left_out: Mapping[str, Sequence[int]]) -> Applied:
+    """Sum up a plan's fitted changes as the result of its apply."""
+    more = {"warnings": _warn_of_dropped_tables(shown) + warnings, "already_made": already_made.encode(left_out)}
+    return findings.applied(shown).model_copy(update=more)
+
+
 def _warn_of_dropped_tables(shown: list[Difference]) -> list[str]:
     """Name the tables that go with rows in them. A sandbox that was emptied in place looks like any other work."""
     gone = {each.path for each in shown if each.kind == "deleted"}
@@ -310,7 +333,7 @@ class _Merge:
     attempt: Path
 
     def commit(self) -> None:
-        if (self.attempt / "nothing").exists():
+        if (self.attempt / NOTHING).exists():
             return
         try:
             self.sandbox.merge(self.attempt, self.sandbox.note_commit)

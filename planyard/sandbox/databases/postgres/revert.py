@@ -1,12 +1,13 @@
 """Keeps and reverts what an apply changed in PostgreSQL: its changeset, with the files of rows that lie beside it."""
 
 import os
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from planyard.events.values import Difference
 from planyard.sandbox.databases.names import listed
-from planyard.sandbox.databases.postgres import catalog, enums, lines, preferring
+from planyard.sandbox.databases.postgres import catalog, deletions, enums, lines, preferring
 from planyard.sandbox.databases.postgres.changeset import Changeset, differences
 from planyard.sandbox.databases.postgres.snapshots import Snapshots
 from planyard.sandbox.databases.revert import CHANGESET, LandedChanges
@@ -31,6 +32,9 @@ class PostgresLanded(LandedChanges):
         }
         disk.save(self.snapshots.removable_columns, added)
         return [*warnings, enums.stays(landed.enum_values)] if landed.enum_values else warnings
+
+    def _fit_as_landed(self, frozen: Path, attempt: Path, left_out: Mapping[str, Sequence[int]]) -> None:
+        disk.save(attempt / CHANGESET, deletions.leave_out(frozen, attempt, left_out))
 
     def _keep_changes(self, attempt: Path) -> None:
         found = disk.load(attempt / CHANGESET, Changeset)

@@ -1,6 +1,5 @@
 """Gives a plan its own database on the source's PostgreSQL server, and merges the changes back."""
 
-import shutil
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from functools import cached_property
@@ -12,13 +11,14 @@ from psycopg import errors
 from planyard import sources, urls
 from planyard.errors import Unsupported
 from planyard.events.values import Applied, Difference, SandboxRef
-from planyard.sandbox.capabilities import Landed
+from planyard.sandbox.capabilities import Landed, Stack
 from planyard.sandbox.databases import additions, changed_keys, source_rows
 from planyard.sandbox.databases.postgres import (
     added_columns,
     admission,
     catalog,
     changeset,
+    deletions,
     dumping,
     enums,
     event_triggers,
@@ -42,6 +42,7 @@ from planyard.sandbox.databases.postgres.refresh_copy import PostgresRefreshCopy
 from planyard.sandbox.databases.postgres.revert import PostgresLanded
 from planyard.sandbox.databases.postgres.server import Connection, Server, ask
 from planyard.sandbox.databases.postgres.snapshots import Snapshots
+from planyard.sandbox.databases.postgres.stack import PostgresStack
 from planyard.sandbox.databases.revert import CHANGESET
 from planyard.sandbox.databases.sandbox import ORIGIN, START, DatabaseSandbox
 from planyard.sandbox.host import disk
@@ -178,8 +179,11 @@ class PostgresSandbox(DatabaseSandbox[Connection], Migratable):
             changes.sequences["new"] = {}
         return changes.is_empty
 
-    def landed(self, folder: Path, applied: Applied) -> Landed:  # noqa: ARG002
-        return PostgresLanded(self, folder, self._snapshots)
+    def landed(self, folder: Path, applied: Applied) -> Landed:
+        return PostgresLanded(self, folder, applied, self._snapshots)
+
+    def stack(self) -> Stack:
+        return PostgresStack(self, self._copies)
 
     def migrating_copy(self, *, atomic: bool) -> AbstractContextManager[Migration]:
         return migration.of_copy(self, self._copies, atomic=atomic)
@@ -296,10 +300,7 @@ class PostgresSandbox(DatabaseSandbox[Connection], Migratable):
         return not found.is_empty
 
     def _rehearse(self, changes: Path, attempt: Path) -> list[Difference]:
-        found = disk.load(changes / CHANGESET, Changeset)
-        for sides in found.merged.values():
-            # The rehearsal takes out of it the rows that this source has deleted too.
-            sides["old"].file = str(shutil.copy(sides["old"].file, attempt))
+        found = deletions.copy_to_fit(changes, attempt)
         if self.into and (found.merged or found.whole):
             with self._target_server.connect(self._target_server.source) as connection:
                 admission.check(connection, applying=True)  # which the open of a scratch copy has not asked
@@ -320,6 +321,9 @@ class PostgresSandbox(DatabaseSandbox[Connection], Migratable):
         disk.flush(list(attempt.glob("*rows")))
         disk.save(attempt / CHANGESET, found)
         return changeset.differences(found, attempt)
+
+    def _left_out(self, changes: Path, attempt: Path) -> dict[str, list[int]]:
+        return deletions.left_out(*(disk.load(folder / CHANGESET, Changeset) for folder in (changes, attempt)))
 
     def _merge_warnings(self, attempt: Path) -> list[str]:
         start, warnings = self._snapshots.saved(self.current_start), []

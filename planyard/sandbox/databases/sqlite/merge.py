@@ -11,7 +11,7 @@ from planyard.errors import Conflict
 from planyard.sandbox.databases import findings
 from planyard.sandbox.databases.findings import Clashes
 from planyard.sandbox.databases.names import listed, quoted
-from planyard.sandbox.databases.sqlite import alterations, definitions, functions, references, schema
+from planyard.sandbox.databases.sqlite import alterations, definitions, functions, references, schema, watchdog
 from planyard.sandbox.databases.sqlite.changeset import Changeset
 from planyard.sandbox.databases.sqlite.connections import attach, connect
 from planyard.sandbox.databases.sqlite.differing import differs
@@ -195,6 +195,16 @@ class Merge:
             update = f"UPDATE {target} SET ({columns}) = ({columns})"
             return [f"INSERT INTO {target} DEFAULT VALUES", update, f"DELETE FROM {target}"]
         return []
+
+
+@contextmanager
+def locking(source: Path, **attached: Path) -> Iterator[sqlite3.Connection]:
+    """Begin a transaction for a merge into a user's database, which is rolled back unless it is committed."""
+    with watchdog.watching(), connect(source) as connection:
+        connection.executescript("PRAGMA foreign_keys = OFF; PRAGMA synchronous = EXTRA; PRAGMA fullfsync = ON")
+        attach(connection, **attached)
+        connection.execute("BEGIN EXCLUSIVE")
+        yield connection
 
 
 @contextmanager

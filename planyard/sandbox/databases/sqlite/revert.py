@@ -1,6 +1,7 @@
 """Keeps and reverts what an apply changed in SQLite. `old.db` and `new.db` hold only the tables that landed whole."""
 
 import shutil
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -8,10 +9,11 @@ from planyard.events.values import Difference
 from planyard.sandbox.databases.names import listed, quoted
 from planyard.sandbox.databases.revert import CHANGESET, LandedChanges
 from planyard.sandbox.databases.sandbox import ORIGIN, START
-from planyard.sandbox.databases.sqlite import preferring, schema
+from planyard.sandbox.databases.sqlite import deletions, preferring, schema
 from planyard.sandbox.databases.sqlite.changeset import Changeset, comparing
 from planyard.sandbox.databases.sqlite.connections import attach, connect, encoding
 from planyard.sandbox.databases.sqlite.differing import Merged
+from planyard.sandbox.databases.sqlite.id_ranges import IdRanges
 from planyard.sandbox.databases.sqlite.merge import Merge, writing
 from planyard.sandbox.databases.sqlite.snapshots import Snapshots
 from planyard.sandbox.host import disk
@@ -24,14 +26,22 @@ class SqliteLanded(LandedChanges):
 
     snapshots: Snapshots
 
+    def keep(self) -> None:
+        super().keep()
+        # A leader gives its ranges up with its marker, but the plans behind it have none.
+        IdRanges(self.snapshots.sandbox).release()
+
+    def _fit_as_landed(self, frozen: Path, attempt: Path, left_out: Mapping[str, Sequence[int]]) -> None:
+        for name in (CHANGESET, "changes.db"):
+            shutil.copyfile(frozen / name, attempt / name)
+        deletions.leave_out(disk.load(frozen / CHANGESET, Changeset), attempt / "changes.db", left_out)
+
     def _keep_changes(self, attempt: Path) -> None:
         for name in (CHANGESET, "changes.db"):
             shutil.copyfile(attempt / name, self.folder / name)
         changeset = disk.load(attempt / CHANGESET, Changeset)
         for side, snapshot in (("old", self.snapshots.sandbox.current_start), ("new", FROZEN)):
-            tables = schema.tables(changeset.schemas[side])
-            whole = [tables[table] for table in changeset.whole if table in tables]
-            _extract(whole, self.snapshots.saved(snapshot), self.folder / f"{side}.db")
+            extract_whole_tables(changeset, side, self.snapshots.saved(snapshot), self.folder / f"{side}.db")
 
     def _differences(self, scratch: Path) -> list[Difference]:
         self._changes_in(scratch)
@@ -64,13 +74,15 @@ class SqliteLanded(LandedChanges):
         return shutil.copyfile(self.folder / "changes.db", scratch / "changes.db")
 
 
-def _extract(tables: list[schema.Item], snapshot: Path, target: Path) -> None:
+def extract_whole_tables(changeset: Changeset, side: str, snapshot: Path, target: Path) -> None:
+    """Make a database with just the tables that land whole, from the snapshot that is one side of the changeset."""
+    tables = schema.tables(changeset.schemas[side])
     with connect(target, "rwc") as connection:
         connection.execute(f"PRAGMA encoding = '{encoding(snapshot)}'")
         connection.executescript("PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF; PRAGMA user_version = 1")
         connection.executescript("PRAGMA foreign_keys = OFF; PRAGMA ignore_check_constraints = ON")
         attach(connection, saved=snapshot)
-        for table in tables:
+        for table in (tables[name] for name in changeset.whole if name in tables):
             shape = schema.shape(connection, table.name, "saved")
             columns = listed([shape.rowid, *shape.columns] if shape.rowid else shape.columns)
             connection.execute(table.sql)

@@ -11,7 +11,7 @@ from typing import Any, Self
 from planyard.drivers.sqlite import PREFIX
 from planyard.errors import PlanyardError
 from planyard.events.values import Applied, Difference, SandboxRef
-from planyard.sandbox.capabilities import AS_MADE, Landed
+from planyard.sandbox.capabilities import AS_MADE, Landed, Stack
 from planyard.sandbox.databases import source_rows
 from planyard.sandbox.databases.names import quoted
 from planyard.sandbox.databases.nesting import ROOT_ORIGIN, ROOT_START, in_source
@@ -20,6 +20,7 @@ from planyard.sandbox.databases.sandbox import ORIGIN, START, DatabaseSandbox
 from planyard.sandbox.databases.sqlite import (
     admission,
     connections,
+    deletions,
     migration,
     partial_copy,
     preferring,
@@ -27,12 +28,13 @@ from planyard.sandbox.databases.sqlite import (
     watchdog,
 )
 from planyard.sandbox.databases.sqlite.changeset import Changeset, Comparison, comparing
-from planyard.sandbox.databases.sqlite.connections import attach, connect
+from planyard.sandbox.databases.sqlite.connections import connect
 from planyard.sandbox.databases.sqlite.id_ranges import IdRanges
-from planyard.sandbox.databases.sqlite.merge import Merge
+from planyard.sandbox.databases.sqlite.merge import Merge, locking
 from planyard.sandbox.databases.sqlite.refresh_copy import SqliteRefreshCopy
 from planyard.sandbox.databases.sqlite.revert import SqliteLanded
 from planyard.sandbox.databases.sqlite.snapshots import Snapshots
+from planyard.sandbox.databases.sqlite.stack import SqliteStack, sides_of
 from planyard.sandbox.host import disk
 from planyard.sandbox.interface import FROZEN
 from planyard.sandbox.migrating import Migratable, Migration
@@ -159,8 +161,11 @@ class SqliteSandbox(DatabaseSandbox[sqlite3.Connection], Migratable):
     def are_alike(self, name: str, later: str) -> bool:
         return not self._differ(name, self._snapshots.saved(later), self.scratch())
 
-    def landed(self, folder: Path, applied: Applied) -> Landed:  # noqa: ARG002
-        return SqliteLanded(self, folder, self._snapshots)
+    def landed(self, folder: Path, applied: Applied) -> Landed:
+        return SqliteLanded(self, folder, applied, self._snapshots)
+
+    def stack(self) -> Stack:
+        return SqliteStack(self)
 
     def migrating_copy(self, *, atomic: bool) -> AbstractContextManager[Migration]:  # noqa: ARG002
         migrating = migration.of_gate_sandbox if self.site.is_for_gate else migration.of_sandbox
@@ -257,6 +262,10 @@ class SqliteSandbox(DatabaseSandbox[sqlite3.Connection], Migratable):
             self._merge(connection, attempt, "old", "new")
         return shown
 
+    def _left_out(self, changes: Path, attempt: Path) -> dict[str, list[int]]:
+        changeset = disk.load(changes / CHANGESET, Changeset)
+        return deletions.left_out(changeset, changes / "changes.db", attempt / "changes.db")
+
     def _merge_warnings(self, attempt: Path) -> list[str]:
         return disk.load(attempt / _WARNINGS, list[str]) if (attempt / _WARNINGS).exists() else []
 
@@ -280,14 +289,8 @@ class SqliteSandbox(DatabaseSandbox[sqlite3.Connection], Migratable):
         finally:
             connections.remove(file)
 
-    @contextmanager
-    def _transaction(self, attempt: Path) -> Iterator[sqlite3.Connection]:
-        with watchdog.watching(), connect(self._source) as connection:
-            connection.executescript("PRAGMA foreign_keys = OFF; PRAGMA synchronous = EXTRA; PRAGMA fullfsync = ON")
-            old, new = self._snapshots.saved(self.current_start), self._snapshots.saved(FROZEN)
-            attach(connection, old=old, new=new, changes=attempt / "changes.db")
-            connection.execute("BEGIN EXCLUSIVE")
-            yield connection
+    def _transaction(self, attempt: Path) -> AbstractContextManager[sqlite3.Connection]:
+        return locking(self._source, changes=attempt / "changes.db", **sides_of(self, attempt))
 
     def _has_marker(self) -> bool:
         with watchdog.watching(), connect(self._source) as connection:
