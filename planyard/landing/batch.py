@@ -9,12 +9,12 @@ import structlog
 
 from planyard.errors import Conflict, PlanyardError
 from planyard.events.values import Applied, SandboxRef
-from planyard.sandbox.capabilities import Stack, Stackable
+from planyard.sandbox.capabilities import CannotFollow, Stack, Stackable
 from planyard.sandbox.host.site import Site
 from planyard.sandbox.interface import Sandbox
 from planyard.sandbox.manager import SandboxManager
 from planyard.sandbox.parallel import each, explain
-from planyard.sandbox.single_stack import stack_on
+from planyard.sandbox.single_stack import SingleStack, stack_on
 
 log = structlog.get_logger(__name__)
 
@@ -69,10 +69,15 @@ class Batch:
         """
         refusals = {}
         for member in members:
+            if self.is_closed:
+                break
             try:
                 self._add(member)
-            except (PlanyardError, OSError) as cause:
-                log.info("a plan does not fit on those ahead of it", member=member.plan, cause=explain(cause).message)
+            except CannotFollow as cause:
+                log.info("a plan must lead the next batch", member=member.plan, cause=cause.message)
+                self.is_closed = True
+            except PlanyardError as cause:
+                log.info("a plan does not fit on those ahead of it", member=member.plan, cause=cause.message)
                 try:
                     member.manager.rehearse_all(member.message)
                 except PlanyardError as error:
@@ -99,7 +104,7 @@ class Batch:
         """Say whether the first `count` plans would change a resource."""
         [own] = [sandbox for sandbox in self._manager.applicable if sandbox.name == name]
         # A stack for several plans has merged them, so it also knows of work that is in no file, as in git's index.
-        may_change = isinstance(own, Stackable) or own in self.leader.changed
+        may_change = not isinstance(self._stacks[name], SingleStack) or own in self.leader.changed
         return may_change and self._stacks[name].changes_anything(count)
 
     def changed_paths(self, name: str, count: int) -> Collection[bytes]:
@@ -147,6 +152,8 @@ class Batch:
     def _start(self) -> None:
         self._stacks: dict[str, Stack] = each(self._manager.applicable, stack_on)
         self._members: list[Member] = []
+        # Whether a plan has come that cannot join, and that no later one may pass.
+        self.is_closed = False
         try:
             self._add(self.leader)
         except Conflict:
@@ -156,8 +163,11 @@ class Batch:
     def _add(self, member: Member) -> None:
         count = len(self._members)
         for own in self._manager.applicable:
+            stack, theirs = self._stacks[own.name], member.counterpart(own)
+            if count and isinstance(stack, SingleStack) and theirs in member.changed:
+                raise CannotFollow(f"the strategy {own.resource.strategy} lands one plan's changes at a time")
             try:
-                self._stacks[own.name].add(count, member.counterpart(own), member.message)
-            except PlanyardError as error:
+                stack.add(count, theirs, member.message)
+            except (PlanyardError, OSError) as error:
                 raise explain(error, own.name)  # noqa: B904 - the same error, with its resource
         self._members.append(member)

@@ -21,7 +21,7 @@ def land(leader: Member, collector: Collector, gates: Gates | None, journal: Jou
     """
     batch, retries = Batch(leader), Retries(journal)
     verdict: Verdict | None = None
-    while members := collector.collect():  # 1. Collect
+    while not batch.is_closed and (members := collector.collect()):  # 1. Collect
         collector.refuse(batch.stack(members))  # 2. Stack
     while True:
         try:

@@ -6,6 +6,7 @@ from planyard.errors import Conflict, SourceMoved
 from planyard.landing.land import land
 from planyard.sandbox.atomic import TRIES
 from planyard.sandbox.folder.sandbox import DirectorySandbox
+from planyard.sandbox.single_stack import SingleStack
 from tests.support.gate_sandboxes import gate_sandboxes
 from tests.support.plans import MemoryCollector, Plan, conflicts, resource
 from tests.support.repos import commit, git, make_repo
@@ -51,6 +52,7 @@ def test_a_strategy_with_no_stack_gets_the_commit_message_for_the_gate_and_the_a
         return real(sandbox, attempt, message)
 
     monkeypatch.setattr(DirectorySandbox, "prepare_apply", prepare_apply)
+    monkeypatch.setattr(DirectorySandbox, "stack", lambda sandbox: SingleStack(sandbox))  # noqa: PLW0108 - to bind it
     with gate_sandboxes(plan.freeze()):
         assert messages == ["Do the work"]
     plan.apply()

@@ -1,8 +1,10 @@
 """Works out the renames that take a folder from what it holds to what is wanted."""
 
+import copy
 import os
 import stat
 from collections.abc import Mapping
+from typing import Self
 
 import msgspec
 
@@ -51,6 +53,18 @@ class Survey:
                     self.strangers |= {
                         name: entry.stat(follow_symlinks=False).st_mode for name, entry in inside if name not in wanted
                     }
+
+    def over(self, tree: Tree, wanted: Mapping[bytes, Node | None]) -> Self:
+        """Return what a survey would find if the folder held this tree, which lists every folder that is to go."""
+        survey = copy.copy(self)
+        survey.found = found = {}
+        for path in sorted({b"", *wanted, *folders_above(wanted)} & tree.keys()):
+            if not path or is_folder(found.get(parent(path))):
+                found[path] = tree[path]
+        going = {path for path, node in wanted.items() if is_folder(found.get(path)) and not is_folder(node)}
+        inside = (path for path in tree if parent(path) in going) if going else ()
+        survey.strangers = {path: tree[path].mode for path in inside if path not in wanted}
+        return survey
 
     def give_up_special_files(self) -> Delta:
         """Let sockets and pipes go with their folders; returns what to add to the wanted changes."""

@@ -13,6 +13,7 @@ from bisect import bisect_left
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import cached_property
+from itertools import product
 from pathlib import Path
 from typing import BinaryIO
 
@@ -69,9 +70,9 @@ class Store:
                 pack.writelines(self.chunks(digest))
             pack.write(_ending(index))
 
-    def share(self, other: Path, *, with_work: bool = False) -> None:
-        """Link to the packs of the start in another store's folder, and `with_work` to those of its snapshots too."""
-        for suffix in (SHARED, OWN) if with_work else (SHARED,):
+    def share(self, *others: Path, with_work: bool = False) -> None:
+        """Link to the packs of the start in other stores' folders, and `with_work` to those of their snapshots too."""
+        for other, suffix in product(others, (SHARED, OWN) if with_work else (SHARED,)):
             for pack in other.glob(f"*{suffix}"):
                 if not (self.folder / pack.name).exists():
                     os.link(pack, self.folder / pack.name)

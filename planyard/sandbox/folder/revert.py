@@ -5,21 +5,25 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import msgspec
 
 from planyard.events.values import Applied, Diff
 from planyard.sandbox.files import patches
 from planyard.sandbox.files.moves import Rewrite, Survey
-from planyard.sandbox.files.sandbox import FileSandbox
 from planyard.sandbox.files.scan import walk
 from planyard.sandbox.files.store import Store
-from planyard.sandbox.files.tree import Delta, Node, ancestors, folders_above, is_file, is_folder, is_leaf, join, parent
+from planyard.sandbox.files.tree import Delta, Node, ancestors, folders_above, is_folder, is_leaf, parent
 from planyard.sandbox.files.writer import Writer
+from planyard.sandbox.folder.merge import changes_of
+from planyard.sandbox.folder.stack import CONTENT
+from planyard.sandbox.folder.work import Changes, content_of
 from planyard.sandbox.host import disk
 
-# Each changed path's node before the apply, and after it.
-_Changes = dict[bytes, tuple[Node | None, Node | None]]
+if TYPE_CHECKING:
+    from planyard.sandbox.folder.sandbox import DirectorySandbox
+
 _FOLDER = Node(stat.S_IFDIR | 0o755)
 
 
@@ -27,15 +31,13 @@ _FOLDER = Node(stat.S_IFDIR | 0o755)
 class LandedFiles:
     """A record of an apply to a folder, which implements `Landed`. Its own folder stays empty if nothing changed."""
 
-    sandbox: FileSandbox
+    sandbox: "DirectorySandbox"
     folder: Path
     applied: Applied
 
     def keep(self) -> None:
-        attempt = next(self.sandbox.attempts.iterdir(), None)
-        if changes := attempt and _changes_of(disk.load(attempt / "files", Rewrite)):
-            digests = {node.data for both in changes.values() for node in both if node and is_file(node)}
-            self.sandbox.store.export(digests, self.folder)
+        if changes := self._own_part():
+            self.sandbox.store.export(content_of(changes), self.folder)
             (self.folder / "changes").write_bytes(msgspec.msgpack.encode(changes))
 
     def diff(self, *, patch: bool) -> Diff:
@@ -65,9 +67,17 @@ class LandedFiles:
         before = {path: old for path, (old, _) in self._changes.items() if old or path not in lived_in}
         self._force(before, ())
 
+    def _own_part(self) -> Changes:
+        """Return what this plan changed, be it alone or in a batch that landed on any host."""
+        attempt = next(self.sandbox.attempts.iterdir(), None)
+        # No stack prepares a child's apply into its ancestor, nor did one before version 0.3.0.
+        if attempt and (attempt / "files").exists() and not (attempt / CONTENT).exists():
+            return changes_of(disk.load(attempt / "files", Rewrite))
+        return self.sandbox.work().changes(self.applied.already_made)
+
     @cached_property
-    def _changes(self) -> _Changes:
-        return disk.load(self.folder / "changes", _Changes) if any(self.folder.iterdir()) else {}
+    def _changes(self) -> Changes:
+        return disk.load(self.folder / "changes", Changes) if any(self.folder.iterdir()) else {}
 
     @property
     def _after(self) -> Delta:
@@ -88,11 +98,3 @@ class LandedFiles:
         rewrite, _ = survey.rewrite(wanted)
         Writer(rewrite, self._store, self.sandbox.scratch() / "phase").commit()
         return bool(rewrite.moves or rewrite.modes)
-
-
-def _changes_of(rewrite: Rewrite) -> _Changes:
-    changes: _Changes = {path: (Node(old), Node(new)) for path, (old, new) in rewrite.modes.items() if old != new}
-    for move in rewrite.moves:
-        for path in move.before.keys() | move.after.keys():
-            changes[join(move.path, path)] = (move.before.get(path), move.after.get(path))
-    return changes

@@ -2,7 +2,6 @@
 
 import os
 import stat
-from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
@@ -10,7 +9,16 @@ from typing import Any, Self
 from planyard.errors import Conflict
 from planyard.events.values import Applied, Diff, Difference, LeftOut, Side
 from planyard.sandbox import conflicts
-from planyard.sandbox.capabilities import Contested, Landed, Nestable, Refreshable, Revertible, Trailing
+from planyard.sandbox.capabilities import (
+    Contested,
+    Landed,
+    Nestable,
+    Refreshable,
+    Revertible,
+    Stack,
+    Stackable,
+    Trailing,
+)
 from planyard.sandbox.files import drift, links, nesting, patches
 from planyard.sandbox.files.baseline import Trees
 from planyard.sandbox.files.forking import ForkableFiles
@@ -20,15 +28,20 @@ from planyard.sandbox.files.merging import FolderMerge
 from planyard.sandbox.files.moves import Rewrite, Survey
 from planyard.sandbox.files.providers import Copy
 from planyard.sandbox.files.store import Store
-from planyard.sandbox.files.tree import Delta, Node, View, ancestors, is_folder, is_leaf, kind_of_change, parent
+from planyard.sandbox.files.tree import Delta, View, folders_above, is_folder, is_leaf, parent
 from planyard.sandbox.files.writer import Writer
+from planyard.sandbox.folder.merge import Merge, outcome
 from planyard.sandbox.folder.revert import LandedFiles
+from planyard.sandbox.folder.stack import CONTENT, FolderStack
+from planyard.sandbox.folder.work import Work, pack, unpack
 from planyard.sandbox.git import plain_copies
 from planyard.sandbox.host import disk
 from planyard.sandbox.interface import FROZEN, Change
+from planyard.sandbox.portable import Parcel, Sendable
+from planyard.sandbox.single_stack import SingleStack
 
 
-class DirectorySandbox(ForkableFiles, Contested, Nestable, Refreshable, Revertible, Trailing):
+class DirectorySandbox(ForkableFiles, Contested, Nestable, Refreshable, Revertible, Sendable, Stackable, Trailing):
     """A private copy of a folder. A path that the plan and the source both changed, differently, is a conflict."""
 
     trails_by = "files"
@@ -107,48 +120,63 @@ class DirectorySandbox(ForkableFiles, Contested, Nestable, Refreshable, Revertib
         return LandedFiles(self, folder, applied)
 
     def freeze(self) -> bool:
+        self._unpacked.unlink(missing_ok=True)
         self.snapshot(FROZEN)
         self.refuse_displaced_databases()
         self.refuse_unsettled({})
         return bool(self.timeline.work(self.saved(FROZEN)))
 
     def frozen_paths(self) -> list[bytes]:
-        return list(self._split(self.saved(FROZEN))[0])
+        return list(self.work().carried)
+
+    def work(self) -> Work:
+        """Return the frozen work, which may have come from another host."""
+        if self._unpacked.exists():
+            return disk.load(self._unpacked, Work)
+        unsorted, left_out = self._split(self.saved(FROZEN))
+        carried = {path: unsorted[path] for path in sorted(unsorted)}  # so that equal work packs as equal bytes
+        origin, start = self._origin, self.timeline.start
+        needed = folders_above(path for path, node in carried.items() if node) - carried.keys()
+        folders = {path: start[path] for path in sorted(needed) if not is_folder(origin.get(path))}
+        expected = {path: node for path in (*folders, *carried) if (node := origin.get(path))}
+        by_setup = [
+            path
+            for path, node in expected.items()
+            if is_leaf(node) and is_leaf(carried.get(path)) and is_leaf(set_up := start.get(path)) and set_up != node
+        ]
+        return Work(carried, folders, expected, by_setup, sorted(left_out), self._links_out(carried))
+
+    def pack_frozen(self) -> Parcel:
+        return pack(self.work(), self.store, self.records / "packed")
+
+    def unpack_frozen(self, parcel: Path) -> None:
+        unpack(parcel, self._unpacked, self.records / "content")
+
+    def stack(self) -> Stack:
+        # A child goes into its ancestor alone.
+        return SingleStack(self) if self.into else FolderStack(self, DirectorySandbox)
 
     def prepare_apply(self, attempt: Path, message: str) -> Applied:  # noqa: ARG002
-        carried, left_out = self._split(self.saved(FROZEN))
-        origin, start = self._origin, self.timeline.start
-        # Folders that setup made come along with what the plan put in them.
-        needed = {above for path, node in carried.items() if node for above in ancestors(path)}
-        wanted = {path: start[path] for path in needed - carried.keys() if not is_folder(origin.get(path))} | carried
-
-        survey = Survey(os.fsencode(self._target()), wanted)
-        clashes = {}
-        for path, node in wanted.items():
-            found = survey.found.get(path)
-            if is_folder(node) and is_folder(found) and not is_folder(origin.get(path)):
-                wanted[path] = found
-            elif kind := _clash(origin.get(path), start.get(path), node, found):
-                clashes[path] = kind
-        rewrite, blocked = survey.rewrite(wanted)
-        conflicts.refuse(self.name, dict.fromkeys(blocked, "obstructed") | clashes)
-
-        disk.save(attempt / "files", rewrite)
-        leaves = [(survey.found.get(path), node) for path, node in wanted.items()]
-        counts = Counter(
-            kind_of_change(old, new) for old, new in leaves if old != new and (is_leaf(old) or is_leaf(new))
-        )
-        return Applied.model_validate({**counts, "warnings": self._links_out(carried), **LeftOut.listing(left_out)})
+        work = self.work()
+        merge = Merge(self._target(), [work])
+        changes = merge.add(self.name, work)
+        disk.save(attempt / "files", merge.rewrite())
+        return outcome(work, changes)
 
     def prepared_apply(self, attempt: Path) -> Change:
         rewrite = attempt / "files"
         if not self.into:
-            return self.writer(rewrite)
+            return self.writer_in(attempt)
         kind = self.into.writer_kind(rewrite)
         return LiveWriter(disk.load(rewrite, Rewrite), self.store, rewrite.with_suffix(".phase"), kind)
 
     def prepared_restore(self, attempt: Path) -> Change:
         return self.writer(attempt / "files", self.writer_kind(attempt / "files"))
+
+    def writer_in(self, attempt: Path, kind: Callable[[Rewrite, Store, Path], Writer] = Writer) -> Writer:
+        """Return a writer for the apply that was prepared in this attempt, by a stack or by the sandbox alone."""
+        store = Store(attempt / CONTENT) if (attempt / CONTENT).exists() else self.store
+        return kind(disk.load(attempt / "files", Rewrite), store, attempt / "files.phase")
 
     def writer_kind(self, rewrite: Path) -> Callable[[Rewrite, Store, Path], Writer]:  # noqa: ARG002
         """Return the class of writer that can carry out the rewrite in this file inside this sandbox."""
@@ -167,6 +195,10 @@ class DirectorySandbox(ForkableFiles, Contested, Nestable, Refreshable, Revertib
         return self.into.path
 
     @property
+    def _unpacked(self) -> Path:
+        return self.records / "unpacked-work"
+
+    @property
     def _source_record(self) -> Path:
         return self.records / "source"
 
@@ -183,13 +215,3 @@ class DirectorySandbox(ForkableFiles, Contested, Nestable, Refreshable, Revertib
         changed = self.timeline.work(snapshot)
         left_out = {path for path in changed if path and self.patterns.included(path)}
         return {path: node for path, node in changed.items() if path not in left_out}, list(left_out)
-
-
-def _clash(origin: Node | None, start: Node | None, plan: Node | None, source: Node | None) -> str | None:
-    if source == plan:
-        return None
-    if source != origin:
-        return conflicts.kind(origin, plan, source)
-    if is_leaf(origin) and is_leaf(start) and is_leaf(plan) and start != origin:
-        return "changed_by_setup"
-    return None
