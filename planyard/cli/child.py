@@ -13,6 +13,7 @@ from planyard.cli import results, standing_in, terminal
 from planyard.cli.recording import Recording
 from planyard.cli.relay import Relay
 from planyard.client.connection import Connection
+from planyard.confinement.programs import signals
 from planyard.errors import PlanyardError, WrongState
 from planyard.fleet import own_host
 from planyard.home import Home
@@ -58,7 +59,7 @@ def _run(
         _enrol(connection, context, child)
         recording.start(child, keeps_output=is_relayed)
         if is_replaced:
-            standing_in.release_inherited()
+            signals.let_go(kept=[2])
         passed_on = standing_in.ALL if is_replaced else standing_in.STOPPING
         came = stack.enter_context(standing_in.forwarding(child, passed_on, kill_too=is_replaced))
         os.write(release, b"\n")
@@ -149,7 +150,7 @@ def _from_inside(connection: Connection, plan: str, command: Sequence[str], *, t
 
 
 def _end_as(status: int) -> int:
-    return status if status >= 0 else standing_in.end_by(-status)
+    return status if status >= 0 else signals.end_as(status)
 
 
 def _same_subfolder(plan: str, sandboxes: Json, top: str) -> str:

@@ -1,13 +1,11 @@
 """Makes the process that waits for a command behave, to its own caller, as if it were that command."""
 
 import os
-import resource
 import signal
 import socket
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import NoReturn
 
 import psutil
 
@@ -116,30 +114,10 @@ def wait(child: int) -> int:
     return os.waitstatus_to_exitcode(status)
 
 
-def release_inherited() -> None:
-    """Let go of the caller's descriptors, but for standard error, so that a pipe closes when the command closes it."""
-    nothing = os.open(os.devnull, os.O_RDWR)
-    for number in _descriptors() - {2}:
-        with suppress(OSError):
-            if os.get_inheritable(number):
-                os.dup2(nothing, number)
-    os.close(nothing)
-
-
 def close_all_but(descriptors: Collection[int]) -> None:
     for number in _descriptors() - set(descriptors):
         with suppress(OSError):
             os.close(number)
-
-
-def end_by(number: int) -> NoReturn:
-    """End this process by the signal that ended the command, without a core dump of its own."""
-    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-    with suppress(OSError):  # SIGKILL has no handler to reset
-        signal.signal(number, signal.SIG_DFL)
-    signal.pthread_sigmask(signal.SIG_UNBLOCK, [number])
-    os.kill(os.getpid(), number)
-    os._exit(128 + number)
 
 
 def _descriptors() -> set[int]:

@@ -10,7 +10,7 @@ import signal
 import socket
 import struct
 import sys
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any, NoReturn
 
@@ -41,7 +41,7 @@ def main() -> NoReturn:
             f"error: the command was not run, as it cannot be confined: {error}\n  hint: {order['hint']}\n"
         )
         sys.exit(CANNOT_CONFINE)
-    _let_go(kept=[0, 2] if has_terminal else [2])
+    signals.let_go(kept=[0, 2] if has_terminal else [2])
     status = signals.wait(child)
     warden.close()
     if has_terminal:
@@ -116,12 +116,3 @@ def _take_terminal_back() -> None:
         os.killpg(os.tcgetpgrp(0), 0)
     except ProcessLookupError:
         os.tcsetpgrp(0, os.getpgrp())
-
-
-def _let_go(*, kept: Collection[int]) -> None:
-    """Let go of the caller's descriptors, so that a pipe closes when the command closes it."""
-    nothing = os.open(os.devnull, os.O_RDWR)
-    for number in set(map(int, os.listdir("/proc/self/fd"))).difference(kept):
-        with suppress(OSError):
-            if os.get_inheritable(number):
-                os.dup2(nothing, number)

@@ -4,6 +4,7 @@ import os
 import resource
 import signal
 import socket
+from collections.abc import Collection
 from contextlib import suppress
 from typing import NoReturn
 
@@ -71,3 +72,13 @@ def _suffer(number: int) -> None:
         os.kill(os.getpid(), number)
     signal.pthread_sigmask(signal.SIG_UNBLOCK, [number])
     signal.pthread_sigmask(signal.SIG_BLOCK, [number])
+
+
+def let_go(*, kept: Collection[int]) -> None:
+    """Let go of the caller's descriptors, so that a pipe closes when the command closes it."""
+    nothing = os.open(os.devnull, os.O_RDWR)
+    for number in set(map(int, os.listdir("/dev/fd"))).difference(kept):
+        with suppress(OSError):
+            if os.get_inheritable(number):
+                os.dup2(nothing, number)
+    os.close(nothing)
