@@ -1,0 +1,55 @@
+"""Accepts a request to move a plan to another host."""
+
+from sqlalchemy import Connection, update
+
+from planyard.config import Config
+from planyard.errors import BadRequest, Unavailable, WrongState
+from planyard.events.requests import MoveRequested
+from planyard.plans import records
+from planyard.plans.fleet import lost_plans, moves
+from planyard.plans.records import Plan
+from planyard.plans.store.log import Asked
+from planyard.plans.store.tables import plans
+from planyard.plans.transitions import enqueue, record_event
+
+
+def check_possible(config: Config, *, in_fleet: bool) -> None:
+    """Raise BadRequest if no plan of this yard can be moved."""
+    if not in_fleet:
+        raise BadRequest("a local yard has no other host to move a plan to", hint="only a fleet's plans can move")
+    if not config.store.url:
+        raise BadRequest(
+            "the fleet has no store, through which a plan would move",
+            hint="set `url` under [store] in the config of the server and of every host",
+        )
+
+
+def accept(connection: Connection, plan: Plan, asked: Asked, request: MoveRequested) -> int:
+    """Log the request, and return its sequence. A plan whose host is down is given away at once."""
+    if moves.pending_move(connection, plan.id):
+        raise WrongState(f"plan {plan.id} is being moved already", hint=f"wait for it with `planyard wait {plan.id}`")
+    # A plan whose sandboxes could not be made on its new host is tried there again.
+    stays = plan.arriving and not plan.unreachable and request.host in {None, plan.host}
+    host = plan.host if stays else _target(connection, plan, request)
+    if plan.unreachable:
+        lost_plans.check_movable(connection, plan)
+    sequence = enqueue(connection, record_event(connection, plan, request, asked))
+    plan = records.get(connection, plan.id)
+    if plan.move and stays:
+        move = plan.move.model_copy(update={"request": sequence}).model_dump(mode="json")
+        connection.execute(update(plans).where(plans.c.id == plan.id).values(move=move))
+    elif plan.unreachable or plan.arriving:
+        moves.give(connection, plan, host)
+    return sequence
+
+
+def check_reachable(connection: Connection, plan: Plan) -> None:
+    """Raise Unavailable if a new plan cannot be made from this one, as its host is down and it cannot be moved."""
+    if plan.unreachable and not lost_plans.is_in_store(connection, plan):
+        raise Unavailable(f"the host {plan.host!r} of plan {plan.id} is down", hint="try again once it is back")
+
+
+def _target(connection: Connection, plan: Plan, request: MoveRequested) -> str:
+    if request.host == plan.host:
+        raise BadRequest(f"plan {plan.id} is on the host {plan.host!r} already", hint="name another, or none")
+    return moves.choose(connection, plan, request.host)
