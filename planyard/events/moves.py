@@ -13,13 +13,13 @@ class Move(Value):
     host_lost: bool
     # The checkpoint that the sandboxes are made from. Null stands for the plan's start.
     checkpoint: str | None
+    # Whether they are made instead from the work that a pending apply had frozen, so that it has lost nothing.
+    frozen: bool = False
     at: datetime
     # Whether the sandboxes have been made on the new host.
     done: bool = False
     # Whether an apply must name a checkpoint in `expect`, as a move that nobody asked for may have dropped work.
     needs_expect: bool = False
-    # The sequence of the plan's own request for the move, if it has one.
-    request: int | None = None
 
     @property
     def point(self) -> str:

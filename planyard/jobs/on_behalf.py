@@ -34,7 +34,8 @@ def job_for(job: Job, plan: Plan) -> Job:
     with work.database.reading() as connection:
         into = family.destination(connection, plan)
     deputy = _Deputy(work.database, plan, work.sequence, work.asked, work.request, work.attempts, real=work)
-    site = replace(job.sandboxes.site, plan=plan.id, baseline=plan.base)
+    site = replace(job.sandboxes.site, plan=plan.id, baseline=plan.base, moves=plan.moves)
+    site = replace(site, seed=plan.created_at.isoformat())
     return replace(job, work=deputy, sandboxes=relatives.aimed(site, plan, into), into=into)
 
 

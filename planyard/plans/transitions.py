@@ -106,8 +106,8 @@ def _changes_for(connection: Connection, plan: Plan, payload: Payload, data: dic
 
 def _changes_for_move(connection: Connection, plan: Plan, payload: Payload, data: dict[str, Any]) -> dict[str, Any]:
     match payload:
-        case outcomes.PlanMoved(move=move):
-            baseline = move.checkpoint and baseline_at(connection, plan, move.checkpoint)
+        case outcomes.PlanMoved():
+            baseline = baseline_after_move(connection, plan)
             return {name: data[name] for name in ("sandboxes", "ports", "move")} | {"base": baseline}
         case outcomes.WorkKept():
             kept = [*(each.model_dump() for each in plan.kept_work), data["kept"]]
@@ -127,3 +127,10 @@ def baseline_at(connection: Connection, plan: Plan, checkpoint: str) -> str | No
     saved = tables.checkpoints.c
     wanted = saved.plan_id == plan.id, saved.number == number_of(checkpoint)
     return connection.execute(select(saved.base).where(*wanted)).scalar()
+
+
+def baseline_after_move(connection: Connection, plan: Plan) -> str | None:
+    """Return the baseline of the work that a plan's move carries."""
+    if not plan.move or plan.move.frozen:
+        return plan.base
+    return plan.move.checkpoint and baseline_at(connection, plan, plan.move.checkpoint)

@@ -1,6 +1,6 @@
 """Accepts a request to move a plan to another host."""
 
-from sqlalchemy import Connection, update
+from sqlalchemy import Connection
 
 from planyard.config import Config
 from planyard.errors import BadRequest, Unavailable, WrongState
@@ -9,7 +9,6 @@ from planyard.plans import records
 from planyard.plans.fleet import lost_plans, moves
 from planyard.plans.records import Plan
 from planyard.plans.store.log import Asked
-from planyard.plans.store.tables import plans
 from planyard.plans.transitions import enqueue, record_event
 
 
@@ -35,10 +34,7 @@ def accept(connection: Connection, plan: Plan, asked: Asked, request: MoveReques
         lost_plans.check_movable(connection, plan)
     sequence = enqueue(connection, record_event(connection, plan, request, asked))
     plan = records.get(connection, plan.id)
-    if plan.move and stays:
-        move = plan.move.model_copy(update={"request": sequence}).model_dump(mode="json")
-        connection.execute(update(plans).where(plans.c.id == plan.id).values(move=move))
-    elif plan.unreachable or plan.arriving:
+    if plan.unreachable or (plan.arriving and not stays):
         moves.give(connection, plan, host)
     return sequence
 

@@ -1,5 +1,6 @@
 """Records the sites that plans have left on their earlier hosts, until those hosts have cleared them away."""
 
+from datetime import datetime
 from typing import Any
 
 from sqlalchemy import Connection, delete, insert, select, update
@@ -27,6 +28,8 @@ class LeftSite(Value):
     is_intact: bool
     # Whether its frozen work had gone on without it, in an apply.
     was_frozen: bool
+    # It is set once the site's newer work has turned out impossible to save, and so stays where it is.
+    kept_until: datetime | None = None
 
 
 def of(connection: Connection, plan: str) -> list[LeftSite]:

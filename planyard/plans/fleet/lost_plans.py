@@ -13,6 +13,7 @@ from planyard.plans.store import clock, tables
 from planyard.plans.store.database import Database
 from planyard.plans.store.tables import plans, requests
 
+_LONGEST_GRACE = hosts.STOPPED_GRACE + clock.SKEW
 _WANTED = (
     select(plans.c.id, tables.hosts.c.lost_at)
     .join(tables.hosts, tables.hosts.c.name == plans.c.host)
@@ -28,7 +29,7 @@ def move_those_wanted(database: Database) -> list[str]:
         wanted = [
             plan
             for plan, lost_at in connection.execute(_WANTED).all()
-            if (not lost_at or clock.is_over(lost_at, hosts.STOPPED_GRACE) or moves.pending_move(connection, plan))
+            if (not lost_at or clock.is_over(lost_at, _LONGEST_GRACE) or moves.pending_move(connection, plan))
             and _new_host(connection, records.get(connection, plan))
         ]
     given = []

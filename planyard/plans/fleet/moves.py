@@ -6,7 +6,7 @@ from typing import Any
 from sqlalchemy import Connection, delete, select, update
 
 from planyard.events.moves import Move
-from planyard.events.requests import ApplyRequested, MoveRequested
+from planyard.events.requests import ApplyRequested, ApprovalRequested, MoveRequested
 from planyard.plans import family, parcels, records, states
 from planyard.plans.fleet import left_sites
 from planyard.plans.fleet.left_sites import LeftSite
@@ -42,13 +42,13 @@ def give(connection: Connection, plan: Plan, host: str, *, lost: bool = True) ->
     Every later write of the old host's workers is refused. A journal that changes sources stays open for the new
     host. One that changes only sandboxes is dropped, and its request begins again. Returns the plans as they were.
     """
-    group = together_with(connection, plan)
-    asked = {each.id: pending_move(connection, each.id) for each in group}
+    group = together_with(connection, records.get(connection, plan.id))
+    is_asked = any(pending_move(connection, each.id) for each in group)
     for each in group:
-        move = _move_of(each, lost=lost, is_asked=any(asked.values()))
+        move = _move_of(connection, each, lost=lost, is_asked=is_asked)
         number = 1 + max([each.moves, *(site.moves for site in left_sites.of(connection, each.id))])
-        _leave(connection, each)
-        moved = move and move.model_copy(update={"request": asked[each.id]}).model_dump(mode="json")
+        _leave(connection, each, was_frozen=each.state == "applied" or bool(move and move.frozen))
+        moved = move and move.model_dump(mode="json")
         changes = {"host": host, "moves": number, "move": moved, "abandoned": None, "progress": None}
         _fence(connection, each, **changes, **_drop_journal_of_sandboxes(connection, each))
     return group
@@ -92,30 +92,33 @@ def changes_sources(connection: Connection, plan: Plan) -> bool:
     return not row.entry.get("into") and line.oldest_request(connection, plan.id).type == ApplyRequested.event_type
 
 
-def is_frozen(connection: Connection, plan: Plan) -> bool:
-    """Say whether the plan has an apply under way that can go on without its sandboxes."""
-    in_store = plan.state == "applying" and parcels.find(connection, plan.id, "frozen")
-    return bool(in_store) or changes_sources(connection, plan)
+def has_journal(connection: Connection, plan: Plan) -> bool:
+    return connection.scalar(select(journals.c.plan_id).where(journals.c.plan_id == plan.id)) is not None
 
 
-def _move_of(plan: Plan, *, lost: bool, is_asked: bool) -> Move | None:
+def _move_of(connection: Connection, plan: Plan, *, lost: bool, is_asked: bool) -> Move | None:
     if plan.state == "opening":  # its open begins again
         return None
     if plan.arriving:  # nobody has worked in it since it set out, so nothing more is lost
         return plan.move
+    is_applying = plan.state in {"applying", "stuck"}
+    frozen = lost and is_applying and parcels.find(connection, plan.id, "frozen") is not None
+    # Whoever has asked for an approval or an apply meant the work that was there, and knows nothing of this move.
+    pending = select(requests.c.type).where(requests.c.subject == plan.id, requests.c.outcome.is_(None))
+    is_unforeseen = not is_asked or is_applying or ApprovalRequested.event_type in connection.scalars(pending).all()
     return Move(
         from_host=plan.host,
         host_lost=lost,
         checkpoint=plan.checkpoints[-1].id if plan.checkpoints else None,
+        frozen=frozen,
         at=now(),
-        needs_expect=(lost and not is_asked) or bool(plan.move and plan.move.needs_expect),
+        needs_expect=(lost and is_unforeseen and not frozen) or bool(plan.move and plan.move.needs_expect),
     )
 
 
-def _leave(connection: Connection, plan: Plan) -> None:
+def _leave(connection: Connection, plan: Plan, *, was_frozen: bool = False) -> None:
     """Note what the plan leaves on its host, which that host is to clear away."""
     was_in_use = plan.state != "opening" and not plan.arriving
-    has_journal = connection.scalar(select(journals.c.plan_id).where(journals.c.plan_id == plan.id))
     site = LeftSite(
         host=plan.host,
         key=left_sites.key_of(connection, plan.host),
@@ -125,8 +128,8 @@ def _leave(connection: Connection, plan: Plan) -> None:
         abandoned=plan.abandoned,
         checkpoint=plan.checkpoints[-1].id if plan.checkpoints else None,
         was_in_use=was_in_use,
-        is_intact=was_in_use and plan.state in states.UNFINISHED and not has_journal,
-        was_frozen=plan.state == "applied" or is_frozen(connection, plan),
+        is_intact=was_in_use and plan.state in states.UNFINISHED and not has_journal(connection, plan),
+        was_frozen=was_frozen,
     )
     left_sites.add(connection, plan.id, site)
 
