@@ -9,6 +9,7 @@ from planyard.events.requests import ApprovalRequested
 from planyard.events.values import Checkpoint
 from planyard.jobs.job import Job
 from planyard.landing.approval import Approvals
+from planyard.landing.reviewed import check_nothing_dropped
 from planyard.plans.store.tables import now
 from planyard.plans.transitions import baseline_at
 from planyard.sandbox.capabilities import Nameable
@@ -24,6 +25,7 @@ def approve(job: Job, request: ApprovalRequested) -> PlanApproved:
         with job.work.database.reading() as connection:
             baseline = baseline_at(connection, plan, checkpoint)
     else:
+        check_nothing_dropped(plan, "approve")
         checkpoint, baseline = plan.next_checkpoint, plan.base
         job.sandboxes.checkpoint_all(checkpoint)
         saved = Checkpoint(id=checkpoint, name=None, created_at=now())

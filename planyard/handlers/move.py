@@ -4,27 +4,29 @@ from dataclasses import replace
 from typing import NoReturn
 
 from planyard import processes
-from planyard.errors import CommandRunning, ResourceBlocked
+from planyard.errors import BadConfig, CommandRunning, ResourceBlocked
 from planyard.events.outcomes import CheckpointCreated
 from planyard.events.requests import MoveRequested
 from planyard.events.values import Checkpoint
-from planyard.jobs import saving
 from planyard.jobs.job import Job
 from planyard.jobs.on_behalf import check_same, holding_family, job_for
+from planyard.parcels.store import ParcelStore
 from planyard.plans import parcels, records
-from planyard.plans.accept.moving import check_possible
 from planyard.plans.fleet import moves
 from planyard.plans.queue.assignment import Superseded
 from planyard.plans.records import Plan
 from planyard.plans.store.tables import now
 from planyard.plans.transitions import record_event
+from planyard.sandbox.arriving import check_movable, pack_plan
 from planyard.sandbox.host.locks import Busy
+from planyard.sandbox.manager import SandboxManager
 
 
 def move(job: Job, request: MoveRequested) -> NoReturn:
     """Save the plan and its family as they are now, send that to the store, and give them to the new host."""
-    check_possible(job.config, in_fleet=job.in_fleet)
-    work = job.work
+    work, store = job.work, ParcelStore.of(job.config)
+    if not store:
+        raise BadConfig(f"the config of {job.plan.host!r} has no store", hint="give all hosts the same config")
     with holding_family(job) as group:
         with work.database.reading() as connection:
             moves.choose(connection, job.plan, request.host)  # before anything is stopped
@@ -32,8 +34,10 @@ def move(job: Job, request: MoveRequested) -> NoReturn:
                 _check_idle(each, has_journal=moves.has_journal(connection, each))
         in_use = [job_for(job, each) for each in group if each.state != "opening" and not each.arriving]
         for own in in_use:
+            check_movable(own.sandboxes)
+        for own in in_use:
             _end_commands(own, stop=request.stop)
-        saved = {own.plan.id: _save(own) for own in in_use}
+        saved = {own.plan.id: _save(own, store) for own in in_use}
         with work.transaction() as (connection, plan):
             work.check_wanted()
             check_same(moves.together_with(connection, plan), [each.id for each in group])
@@ -66,8 +70,10 @@ def _end_commands(job: Job, *, stop: bool) -> None:
         )
 
 
-def _save(job: Job) -> tuple[Checkpoint, str]:
+def _save(job: Job, store: ParcelStore) -> tuple[Checkpoint, str]:
     """Take a checkpoint and send it to the store. Returns it, and the parcel's digest."""
     checkpoint = Checkpoint(id=job.plan.next_checkpoint, name=None, created_at=now())
     job.sandboxes.checkpoint_all(checkpoint.id)
-    return checkpoint, saving.send_saved(job, [*(each.id for each in job.plan.checkpoints), checkpoint.id])
+    snapshots = [*(each.id for each in job.plan.checkpoints), checkpoint.id]
+    sandboxes = SandboxManager(job.sandboxes.site, job.plan.resources)
+    return checkpoint, store.send(pack_plan(sandboxes, snapshots, is_leaving=True))

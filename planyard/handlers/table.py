@@ -16,6 +16,7 @@ from planyard.handlers import (
     cleanup,
     dry_run,
     fork,
+    move,
     push,
     refresh,
     resolve,
@@ -88,6 +89,7 @@ HANDLERS: dict[type[Payload], Handling] = {
     requests.ForkRequested: Handling(
         _opening(fork.fork), "was not opened", outcomes.OpenFailed, tidy=cleanup.clean_up, needs_trust=True
     ),
+    requests.MoveRequested: Handling(move.move, "was not moved", outcomes.MoveFailed),
     requests.ResolveRequested: Handling(resolve.resolve, "was not resolved", outcomes.ResolveFailed),
     requests.PlanCancelled: Handling(cancel.after_cancel, "is not cleaned up yet"),
     outcomes.PlanApplied: Handling(applied.after_apply, "is not cleaned up yet"),

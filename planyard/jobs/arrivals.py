@@ -1,9 +1,7 @@
 """Makes the sandboxes of plans that have been given to this host, before any request of theirs is handled."""
 
-import tempfile
 from collections.abc import Callable
 from dataclasses import replace
-from pathlib import Path
 
 from sqlalchemy import Connection
 
@@ -21,7 +19,8 @@ from planyard.plans.fleet import hosts, moves
 from planyard.plans.queue import assignment
 from planyard.plans.queue.assignment import StartOver, Superseded
 from planyard.plans.records import Plan
-from planyard.plans.transitions import baseline_after_move, record_event
+from planyard.plans.transitions import record_event
+from planyard.sandbox.host import disk
 from planyard.sandbox.interface import FROZEN
 from planyard.sandbox.parallel import explain
 
@@ -74,15 +73,17 @@ def _make(job: Job, plan: Plan) -> outcomes.PlanMoved:
     move, store = plan.move, ParcelStore.of(job.config)
     assert move  # noqa: S101 - it is arriving
     with job.work.database.reading() as connection:
-        digest, baseline = parcels.find(connection, plan.id, "saved"), baseline_after_move(connection, plan)
+        digest = parcels.find(connection, plan.id, "saved")
     if not (store and digest):
         raise BadConfig("its config has no store", hint="give all hosts the same config")
     job.note_wait(f"the sandboxes of plan {plan.id} to be made on {plan.host!r}", lasting=True)
-    own = job_for(job, plan.model_copy(update={"base": baseline}))
-    # What a killed worker leaves in the trash is purged.
-    with tempfile.TemporaryDirectory(prefix="parcel-", dir=own.sandboxes.site.home.locks.parent) as folder:
-        store.fetch(digest, Path(folder))
-        refs, warnings, ports = arrive(own, Path(folder), FROZEN if move.frozen else move.checkpoint)
+    own = job_for(job, plan)
+    disk.remove(folder := departures.fetched_parcel(own))
+    try:
+        store.fetch(digest, folder)
+        refs, warnings, ports = arrive(own, folder, FROZEN if move.frozen else move.checkpoint)
+    finally:
+        disk.remove(folder)
     if move.host_lost and not move.frozen:
         warnings = [f"the host {move.from_host!r} is lost, so plan {plan.id} is back at {move.point}", *warnings]
     done = move.model_copy(update={"done": True})

@@ -1,6 +1,7 @@
 """Clears away the site that a plan has left on this host. Work that its move did not carry is kept."""
 
 from dataclasses import replace
+from pathlib import Path
 
 import structlog
 from sqlalchemy import Connection
@@ -15,6 +16,7 @@ from planyard.plans import records, states
 from planyard.plans.fleet import left_sites, moves
 from planyard.plans.fleet.left_sites import LeftSite
 from planyard.plans.store.tables import now
+from planyard.sandbox.host import disk
 from planyard.sandbox.installs import results
 from planyard.sandbox.manager import SandboxManager
 from planyard.sandbox.parallel import explain
@@ -30,6 +32,11 @@ def due(connection: Connection, plan: str, host: str) -> LeftSite | None:
     is_leaving = found.move and found.arriving and found.move.from_host == host and found.host != host
     may_go_back = site.is_intact and is_leaving and (found.state in states.UNFINISHED or found.cleanup == "pending")
     return None if may_go_back or moves.changes_sources(connection, found) else site
+
+
+def fetched_parcel(job: Job) -> Path:
+    """Return the folder that holds a plan's parcel while its site is made, which begins by emptying that site."""
+    return job.sandboxes.site.home.plans / f".{job.plan.id}.parcel"
 
 
 def clear_away(job: Job, host: str | None = None) -> None:
@@ -49,6 +56,7 @@ def clear_away(job: Job, host: str | None = None) -> None:
     stale = replace(stale, sandboxes=SandboxManager(stale.sandboxes.site, plan.resources), into=None)
     warnings = _remove(stale, site)
     results.drop_own(stale.sandboxes.site.home, plan.id)
+    disk.remove(fetched_parcel(stale))
     for warning in warnings:
         log.warning("a moved plan's old sandboxes are removed", plan=plan.id, warning=warning)
     with database.writing() as connection:

@@ -14,6 +14,7 @@ def expected_checkpoint(job: Job, plan: Plan, sandboxes: SandboxManager, named: 
     Equal files are then another change: what they lack of the sources' newer work, the plan would take out.
     """
     if not named:
+        check_nothing_dropped(plan, "apply")
         return None
     checkpoint = plan.checkpoint(named).id
     with job.work.database.reading() as connection:
@@ -25,3 +26,15 @@ def expected_checkpoint(job: Job, plan: Plan, sandboxes: SandboxManager, named: 
             resource=moved[0],
         )
     return checkpoint
+
+
+def check_nothing_dropped(plan: Plan, command: str) -> None:
+    """Raise NotAsReviewed if a move may have dropped work, for a request that names no checkpoint to vouch for it."""
+    if not (plan.move and plan.move.needs_expect):
+        return
+    saved = plan.move.checkpoint
+    hint = f"if it is whole, run `planyard {command} {plan.id} --expect {saved}`; if not, " if saved else ""
+    raise NotAsReviewed(
+        f"it was moved from a lost host, and may lack work that was done there after {plan.move.point}",
+        hint=f"see `planyard diff {plan.id}`; {hint}redo the work, take a checkpoint, and name that in `--expect`",
+    )

@@ -9,7 +9,7 @@ from planyard.errors import WrongState
 from planyard.events import outcomes, requests
 from planyard.events.envelope import Event, Payload
 from planyard.events.values import Checkpoint
-from planyard.plans.records import Plan, number_of
+from planyard.plans.records import Plan, get, number_of
 from planyard.plans.states import LEADS_TO
 from planyard.plans.store import log, tables, touches
 from planyard.plans.store.database import Database
@@ -77,7 +77,8 @@ def _changes_for(connection: Connection, plan: Plan, payload: Payload, data: dic
     match payload:
         case outcomes.PlanOpened(checkpoint=checkpoint, baseline=baseline):
             _add_checkpoint(connection, plan.model_copy(update={"base": baseline}), checkpoint)
-            return {name: data[name] for name in ("sandboxes", "ports", "needs_approval")} | {"base": baseline}
+            doubt = _inherited_move(connection, plan, checkpoint)
+            return {name: data[name] for name in ("sandboxes", "ports", "needs_approval")} | {"base": baseline} | doubt
         case outcomes.PlanApproved(saved=saved):
             _add_checkpoint(connection, plan, saved)
             return {name: data[name] for name in ("approval", "needs_approval")}
@@ -107,11 +108,19 @@ def _changes_for(connection: Connection, plan: Plan, payload: Payload, data: dic
 def _changes_for_move(connection: Connection, plan: Plan, payload: Payload, data: dict[str, Any]) -> dict[str, Any]:
     match payload:
         case outcomes.PlanMoved():
-            baseline = baseline_after_move(connection, plan)
+            baseline = _baseline_after_move(connection, plan)
             return {name: data[name] for name in ("sandboxes", "ports", "move")} | {"base": baseline}
         case outcomes.WorkKept():
             kept = [*(each.model_dump() for each in plan.kept_work), data["kept"]]
             return {"kept_work": kept, "error": plan.error and plan.error.model_dump()}
+    return {}
+
+
+def _inherited_move(connection: Connection, fork: Plan, checkpoint: Checkpoint | None) -> dict[str, Any]:
+    """Give a fork its original's last move if that may have dropped work, which the fork then lacks too."""
+    move = get(connection, fork.forked_from).move if fork.forked_from else None
+    if move and move.needs_expect and checkpoint and number_of(checkpoint.id) > number_of(move.checkpoint or "c-0"):
+        return {"move": move.model_copy(update={"done": True}).model_dump(mode="json")}
     return {}
 
 
@@ -129,7 +138,7 @@ def baseline_at(connection: Connection, plan: Plan, checkpoint: str) -> str | No
     return connection.execute(select(saved.base).where(*wanted)).scalar()
 
 
-def baseline_after_move(connection: Connection, plan: Plan) -> str | None:
+def _baseline_after_move(connection: Connection, plan: Plan) -> str | None:
     """Return the baseline of the work that a plan's move carries."""
     if not plan.move or plan.move.frozen:
         return plan.base

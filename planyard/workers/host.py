@@ -19,13 +19,13 @@ from sqlalchemy.exc import DBAPIError
 
 import planyard
 from planyard import config, logs, tracing
-from planyard.errors import BadConfig, BadRequest
+from planyard.errors import BadConfig, BadRequest, PlanyardError
 from planyard.fleet import Fleet, own_host
 from planyard.home import Home
-from planyard.plans.fleet import hosts
+from planyard.plans.fleet import hosts, lost_plans
 from planyard.plans.yard import Yard
 from planyard.sandbox.host import disk, locks
-from planyard.workers.upkeep import schedule
+from planyard.workers.upkeep import moving, schedule
 from planyard.workers.upkeep.chores import repeat
 from planyard.workers.upkeep.reachability import Survey
 
@@ -78,7 +78,7 @@ class _Host:
         self._beating.acquire()  # for good, so that no later heartbeat marks the host as up again
         # If this fails, the server notices the silence.
         with suppress(DBAPIError), self._yard.database.writing() as connection:
-            hosts.mark_down(connection, self._name)
+            hosts.mark_down(connection, self._name, grace=hosts.STOPPED_GRACE)
 
     def _run_celery(self) -> None:
         # Celery stops when its input ends, and so also if this process is killed. It has a session of its own, or
@@ -91,10 +91,18 @@ class _Host:
         ) as celery:
             while celery.poll() is None and not self._stopping.wait(0.2):
                 pass
+            if celery.poll() is None:
+                self._save_plans()
         if not self._stopping.is_set():
             log.warning("Celery has ended, and is started again", status=celery.returncode)
             with suppress(ProcessLookupError):
                 os.killpg(celery.pid, signal.SIGKILL)
+
+    def _save_plans(self) -> None:
+        try:
+            moving.save_before_stopping(self._yard, self._name)
+        except (PlanyardError, DBAPIError) as error:
+            log.warning("the plans were not saved before the host stopped", error=str(error))
 
     def _beat(self) -> None:
         self._yard.broker.redis.ping()  # without it no request would reach this host
@@ -112,6 +120,7 @@ class _Host:
             resources=leaving if self._stopping.is_set() else self._survey.found,
         )
         with self._beating, self._yard.database.writing() as connection:
+            lost_plans.give_back_to_new_home(connection, self._name, self._key)
             hosts.beat(connection, report)
 
 

@@ -6,10 +6,10 @@ from datetime import timedelta
 from sqlalchemy import Connection, select
 
 from planyard.config import Config
-from planyard.errors import AlreadyDone, BadRequest, LimitExceeded, Unavailable
+from planyard.errors import AlreadyDone, BadRequest, LimitExceeded
 from planyard.events.requests import CheckpointRequested, ForkRequested
 from planyard.plans import records, states
-from planyard.plans.accept import opening
+from planyard.plans.accept import moving, opening
 from planyard.plans.records import Plan
 from planyard.plans.store.log import Asked
 from planyard.plans.store.tables import requests
@@ -24,8 +24,7 @@ def accept(connection: Connection, plan_id: str, asked: Asked, request: ForkRequ
         error = states.refusal(original.id, original.state)
         error.message += ", so it cannot be forked"
         raise error
-    if original.unreachable:
-        raise Unavailable(f"the host {original.host!r} of plan {original.id} is down", hint="try again once it is back")
+    moving.check_reachable(connection, original)
     original.parts(request.only or ())
     named = original.checkpoint(request.checkpoint).id if request.checkpoint else None
     title, labels = request.title or original.title, original.labels | request.labels

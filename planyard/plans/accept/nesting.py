@@ -3,10 +3,10 @@
 from sqlalchemy import Connection
 
 from planyard.config import Config
-from planyard.errors import BadRequest, LimitExceeded, Unavailable
+from planyard.errors import BadRequest, LimitExceeded
 from planyard.events.requests import OpenRequested
 from planyard.plans import family, records, states
-from planyard.plans.accept import opening
+from planyard.plans.accept import moving, opening
 from planyard.plans.records import Plan
 from planyard.plans.store.log import Asked
 
@@ -53,8 +53,7 @@ def _check_parent(connection: Connection, parent: Plan) -> None:
         error = states.refusal(parent.id, parent.state)
         error.message += ", so it cannot be given a child"
         raise error
-    if parent.unreachable:
-        raise Unavailable(f"the host {parent.host!r} of plan {parent.id} is down", hint="try again once it is back")
+    moving.check_reachable(connection, parent)
     if len(above := list(family.ancestors(connection, parent))) >= MOST_ANCESTORS:
         raise LimitExceeded(
             f"children nest at most {MOST_ANCESTORS} deep, and plan {parent.id} is at that depth",

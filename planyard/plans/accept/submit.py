@@ -17,7 +17,7 @@ from planyard.events import requests
 from planyard.events.outcomes import RequestRejected
 from planyard.events.values import Error, Resource
 from planyard.plans import family, records, states
-from planyard.plans.accept import approving, cancelling, forking, nesting, opening, probing, reverting
+from planyard.plans.accept import approving, cancelling, forking, moving, nesting, opening, probing, reverting
 from planyard.plans.accept.reach import Reach
 from planyard.plans.fleet import tokens
 from planyard.plans.fleet.placement import FleetPlacement, Placement
@@ -187,6 +187,9 @@ def _accept(connection: Connection, yard: Yard, examined: Examined) -> int:
         return forking.accept(connection, submission.subject, submission.asked, request, settings)
     plan = records.get(connection, submission.subject)
     states.check(plan.id, plan.state, type(request))
+    if isinstance(request, requests.MoveRequested):
+        moving.check_possible(settings, in_fleet=bool(yard.fleet))
+        return moving.accept(connection, plan, submission.asked, request)
     if isinstance(request, requests.PlanCancelled):
         return cancelling.accept(connection, plan, submission.asked, request)
     if isinstance(request, requests.ApprovalRequested):

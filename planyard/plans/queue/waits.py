@@ -38,6 +38,7 @@ _WORK = {
     requests.DryRunRequested.event_type: "its dry run",
     requests.ApplyRequested.event_type: "its apply",
     requests.PushRequested.event_type: "its push",
+    requests.MoveRequested.event_type: "its move",
     requests.ResolveRequested.event_type: "resolving it",
 }
 # The requests that read or write the plan's sources, and so may wait for their servers.

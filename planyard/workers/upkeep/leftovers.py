@@ -15,6 +15,7 @@ from planyard.errors import PlanyardError
 from planyard.events.values import Resource
 from planyard.jobs import checkout_caches
 from planyard.plans import records, states
+from planyard.plans.fleet import left_sites
 from planyard.plans.yard import Yard
 from planyard.sandbox import registry, reverts
 from planyard.sandbox.host import locks
@@ -146,6 +147,8 @@ def _is_owned(yard: Yard, plan: str) -> bool:
     """Say whether a plan with this id still needs its site on this host."""
     with yard.database.reading() as connection:
         found = records.find(connection, plan)
+        if yard.host and left_sites.on(connection, plan, yard.host):  # it has moved, and the site may hold newer work
+            return True
     if found and yard.host and found.host != yard.host:  # its id was used again, after it failed to open here
         return False
     return found is not None and (found.state in states.UNFINISHED or found.cleanup in {"pending", "retained"})

@@ -18,7 +18,7 @@ from planyard.plans.store import clock
 from planyard.plans.store.tables import now, plans
 from planyard.plans.transitions import postpone_expiry
 from planyard.plans.yard import Yard
-from planyard.workers.upkeep import purging, watching
+from planyard.workers.upkeep import moving, purging, watching
 from planyard.workers.upkeep.chores import repeat
 
 _SMALLEST_CLOCK_STEP = timedelta(seconds=2)
@@ -34,7 +34,9 @@ def begin(yard: Yard) -> None:
     repeat("endings", lambda: watching.notice_endings(yard), pause=1)
     repeat("old figures", lambda: watching.enqueue_old_figures(yard), pause=10)
     repeat("measuring", lambda: watching.measure_next(yard), pause=0)
-    if yard.host:
+    if host := yard.host:
+        repeat("arrivals", lambda: moving.ask_for_sandboxes(yard, host), pause=2)
+        repeat("left sites", lambda: moving.wake_for_left_sites(yard, host), pause=2)
         repeat(
             "abandoned",
             lambda: yard.announce(*(plan.id for plan in _own_plans(yard, plans.c.abandoned.is_not(None)))),
