@@ -200,6 +200,8 @@ async def environment(yard: TheYard, plan: ThePlan, *, mounts: bool = False) -> 
 
     if plan.state != "open":
         raise Refusal(states.refusal(plan.id, plan.state), plan)
+    if plan.arriving:
+        raise Refusal(states.not_arrived(plan.id, plan.host), plan)
     home = await run_in_threadpool(use)
     await _revive(yard, plan)
     if following.is_needed(plan):

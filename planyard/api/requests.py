@@ -48,6 +48,7 @@ VERBS: dict[str, type[requests.Request]] = {
     "dry-run": requests.DryRunRequested,
     "refresh": requests.RefreshRequested,
     "push": requests.PushRequested,
+    "move": requests.MoveRequested,
     "cancel": requests.PlanCancelled,
     "resolve": requests.ResolveRequested,
 }

@@ -23,6 +23,7 @@ from planyard.cli import (
     init,
     landing,
     mcp,
+    moving,
     reading,
     running,
     trust,
@@ -51,7 +52,7 @@ _SECTIONS: dict[str, list[click.Command]] = {
     "Look": [reading.list_, reading.show, reading.diff, reading.logs, reading.events, dashboard.dashboard],
     "For agents": [hooks.hooks, hooks.hook, mcp.mcp],
     "The local yard": [yard.up, yard.down, yard.status, yard.config, yard.doctor, yard.gc],
-    "Server mode": [fleet.migrate, fleet.serve, fleet.worker, fleet.token, fleet.drain],
+    "Server mode": [fleet.migrate, fleet.serve, fleet.worker, fleet.token, fleet.drain, moving.move],
     "Get started": [init.init, trust.trust, demo.demo, yard.completion],
 }
 _COMPLETE = "_PLANYARD_COMPLETE"

@@ -24,11 +24,12 @@ _DOING = {
     "refresh": "Refreshing",
     "approve": "Approving",
     "push": "Pushing",
+    "move": "Moving",
     "cancel": "Cancelling",
     "resolve": "Resolving",
 }
 _NOTHING_DONE = "nothing was done to any of the plans"
-_UNFINISHED = ("opening", "open", "rolling_back", "refreshing", "applying", "stuck")
+UNFINISHED = ("opening", "open", "rolling_back", "refreshing", "applying", "stuck")
 
 
 def open_plan(connection: Connection, flags: Json, *, no_wait: bool = False) -> Result:
@@ -143,7 +144,7 @@ def cancel(plans: list[str], labels: dict[str, str], *, keep: bool, **flags: boo
     """Stop each plan's commands, discard its changes and clean up."""
     if labels:
         wanted = [f"{key}={value}" for key, value in labels.items()]
-        plans = list(dict.fromkeys([*plans, *(plan["id"] for plan in options.connect().plans(_UNFINISHED, wanted))]))
+        plans = list(dict.fromkeys([*plans, *(plan["id"] for plan in options.connect().plans(UNFINISHED, wanted))]))
     if not plans:
         terminal.note("No unfinished plan matches.")
         return 0

@@ -116,7 +116,8 @@ def _context(
     if context["host"] not in {None, own := own_host(Home.locate())}:
         raise WrongState(
             f"plan {context['plan']} lives on the host {context['host']!r}, and this is {own!r}",
-            hint="run the command there, with the PLANYARD_HOME of its worker",
+            hint="run the command there, with the PLANYARD_HOME of its worker; if that host is lost, or to work on"
+            f" another, run `planyard move {context['plan']} --host NAME`",
         )
     shown = connection.plan(context["plan"])
     sandboxes = shown["sandboxes"]

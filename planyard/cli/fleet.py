@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from planyard import fleet
-from planyard.cli import options, terminal, views
+from planyard.cli import moving, options, terminal, views
 from planyard.cli.options import example
 from planyard.errors import BadConfig, BadRequest, Unavailable
 from planyard.home import Home
@@ -99,24 +99,37 @@ def worker(host: str | None) -> None:
         run(fleet.Fleet.take(), host, serve_for_host)
 
 
-@click.command(epilog=example("planyard drain build-1", "planyard drain build-1 --undo"))
+@click.command(
+    epilog=example("planyard drain build-1", "planyard drain build-1 --move", "planyard drain build-1 --undo")
+)
 @click.argument("host")
 @click.option("--undo", is_flag=True, help="Let it take new plans again.")
+@click.option("--move", is_flag=True, help="Also move its plans to other hosts.")
+@moving.stop
 @options.as_json
-def drain(host: str, *, undo: bool, as_json: bool) -> None:
-    """Open no new plans on a host. Those that it has go on."""
+def drain(host: str, *, undo: bool, move: bool, stop: bool, as_json: bool) -> int:
+    """Open no new plans on a host. Those that it has go on there, unless they are moved."""
     found: dict[str, Any]
+    status = 0
+    if (move and undo) or (stop and not move):
+        raise BadRequest("--move cannot go with --undo" if move else "--stop needs --move")
     if os.environ.get("PLANYARD_URL"):
-        found = options.connect().drain(host, draining=not undo)
+        found = (connection := options.connect()).drain(host, draining=not undo)
+        if move:
+            status = moving.move_all(connection, host, stop=stop, as_json=as_json)
+            found = connection.drain(host, draining=True)
+    elif move:
+        raise BadRequest("--move sends its requests to a fleet's server", hint="set PLANYARD_URL and PLANYARD_TOKEN")
     else:
         from planyard.plans.fleet import hosts
 
-        with _writing() as connection:
-            found = hosts.drain(connection, host, draining=not undo).model_dump(mode="json")
+        with _writing() as database:
+            found = hosts.drain(database, host, draining=not undo).model_dump(mode="json")
     if as_json:
         terminal.emit(found)
     else:
         terminal.out(f"{host} takes {'' if undo else 'no '}new plans; it has {found['plans']} unfinished.")
+    return status
 
 
 @click.group(epilog=example("planyard token create agents --scope work", "planyard token revoke agents"))

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
 from planyard.cli import terminal
-from planyard.client import outcome_warnings, waiting
+from planyard.client import moves, outcome_warnings, waiting
 from planyard.client.connection import Connection
 from planyard.client.waiting import Result, Ticket
 from planyard.errors import PlanyardError
@@ -187,6 +187,12 @@ def _need_of_approval(data: Json) -> Iterator[str]:
         yield "  the config asks for no approval of it, so other work can land too"
 
 
+def _moved(name: str, data: Json) -> Iterator[str]:
+    others = f", with {', '.join(data['relatives'])}" if data["relatives"] else ""
+    yield f"Moved {name} from {data['move']['from_host']} to {data['host']} at {moves.point(data['move'])}{others}."
+    yield from (f"  {each}: {sandbox['path'] or sandbox['url']}" for each, sandbox in data["sandboxes"].items())
+
+
 def _summary(result: Result, plan: Json) -> Iterator[str]:
     name, kind, data = plan["id"], result.outcome.get("type"), result.outcome.get("data", {})
     if result.pending:
@@ -211,6 +217,8 @@ def _summary(result: Result, plan: Json) -> Iterator[str]:
     elif kind == "PLAN_APPROVED":
         yield f"Approved {name} as at checkpoint {data['approval']['checkpoint']}."
         yield from _need_of_approval(data)
+    elif kind == "PLAN_MOVED":
+        yield from _moved(name, data)
     elif kind == "PLAN_PUSHED":
         yield f"Pushed {name}, which stays open."
         yield from (

@@ -5,7 +5,7 @@ from datetime import datetime
 from itertools import compress
 
 from planyard.cli import activity, results, terminal
-from planyard.client import outcome_warnings
+from planyard.client import moves, outcome_warnings
 from planyard.errors import PlanyardError
 from planyard.transport import Json
 
@@ -48,6 +48,8 @@ def plan(found: Json) -> None:
         "plan": found["id"],
         "state": _state(found),
         "host": found["host"],
+        "moved": moves.last(found),
+        "kept work": moves.kept_work(found),
         "in line": found["place"] and ("first" if found["place"] == 1 else f"place {found['place']}"),
         "waits for": found.get("waits_for"),
         **activity.facts(found),
@@ -88,6 +90,9 @@ def plan(found: Json) -> None:
             terminal.out(line)
         for warning in outcome_warnings.of_applied(found["applied"]):
             terminal.out(f"warning: {warning}", "yellow")
+    if doubt := moves.doubt(found):
+        terminal.out()
+        terminal.out(f"warning: {doubt}", "yellow")
     if found["error"]:
         terminal.out()
         results.show_error(PlanyardError.from_json(found["error"]), "last error", write=terminal.out)

@@ -80,6 +80,7 @@ class AsyncPlan(PlanView):
     apply = _awaited(Plan.apply)
     push = _awaited(Plan.push)
     cancel = _awaited(Plan.cancel)
+    move = _awaited(Plan.move)
     resolve = _awaited(Plan.resolve)
     wait = _awaited(Plan.wait)
     logs = _awaited(Plan.logs)

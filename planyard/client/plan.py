@@ -71,6 +71,10 @@ class PlanView:
         return str(self.data["state"])
 
     @property
+    def host(self) -> str:
+        return str(self.data["host"])
+
+    @property
     def title(self) -> str | None:
         return self.data["title"] and str(self.data["title"])
 
@@ -279,6 +283,13 @@ class Plan(PlanView):
                 fork.cancel()
             raise
         return forks
+
+    def move(self, host: str | None = None, *, stop: bool = False) -> None:
+        """Make the sandboxes on another host of a fleet: as they are, or from the newest checkpoint if theirs is lost.
+
+        `stop` first ends the plan's commands.
+        """
+        self._note_ending(self._do("move", host=host, stop=stop)["warnings"])
 
     def resolve(self) -> None:
         """Give up on the request that the plan is stuck in. `error` then says what is left partly changed."""

@@ -81,3 +81,11 @@ def refusal(plan: str, state: State) -> WrongState:
     """Return the error that says why a plan in this state cannot take a request."""
     message, hint = _REFUSALS[state]
     return (Cancelled if state == "cancelled" else WrongState)(f"plan {plan} {message}", hint=hint.format(plan=plan))
+
+
+def not_arrived(plan: str, host: str) -> WrongState:
+    """Return the error for a plan that has been given to a host which has not made its sandboxes."""
+    return WrongState(
+        f"plan {plan} is moving to the host {host!r}, and has no sandboxes there yet",
+        hint=f"wait for it with `planyard wait {plan}`; if that reports a failure, run `planyard move {plan}`",
+    )

@@ -6,11 +6,12 @@ from urllib.parse import quote
 import structlog
 from sqlalchemy import select
 
-from planyard import formats
+from planyard import config, formats
 from planyard.errors import Unavailable
 from planyard.events.streams import Streams
 from planyard.fleet import Fleet
 from planyard.home import Home
+from planyard.plans import states
 from planyard.plans.broker import AWAY, Broker
 from planyard.plans.records import Plan
 from planyard.plans.store import log
@@ -55,7 +56,12 @@ class Yard:
     def ask(self, plan: Plan, question: str, seconds: float, **arguments: object) -> Any:  # noqa: ANN401 - JSON
         """Put a question to a worker on the plan's host, and return its answer."""
         if plan.unreachable:
-            raise Unavailable(f"the host {plan.host!r} of plan {plan.id} is down", hint="try again once it is back")
+            hint = "try again once it is back"
+            if plan.state == "open" and config.load(self.home).store.url:
+                hint += f", or go on from its newest checkpoint on another host with `planyard move {plan.id}`"
+            raise Unavailable(f"the host {plan.host!r} of plan {plan.id} is down", hint=hint)
+        if plan.arriving and plan.state == "open":
+            raise states.not_arrived(plan.id, plan.host)
         return self.broker.ask(plan.host, question, seconds, plan=plan.id, **arguments)
 
     def _hosts_of(self, wanted: list[str]) -> dict[str, str]:

@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any
 
 from planyard import config
+from planyard.errors import WrongState
 from planyard.plans import family, records, states
 from planyard.plans.queue import asking, assignment, family_order
 from planyard.plans.records import Plan
@@ -104,7 +105,10 @@ def holding_now(yard: Yard, plan: str) -> Iterator[Plan]:
     """Take the plan's lock if it is free. The asker does any waiting, as that takes up no worker."""
     try:
         with holding(yard, plan):
-            yield plan_of(yard, plan)
+            found = plan_of(yard, plan)
+            if found.state == "open" and (found.arriving or yard.host not in {None, found.host}):
+                raise WrongState(f"plan {plan} has just been moved to the host {found.host!r}", hint="try again")
+            yield found
     except Busy:
         raise asking.busy(plan) from None
     finally:

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from contextlib import suppress
 
 import structlog
+from sqlalchemy import bindparam, select
 
 from planyard.errors import PlanyardError
 from planyard.events.requests import CleanupRequested
@@ -15,21 +16,26 @@ from planyard.plans.fleet import left_sites, moves
 from planyard.plans.queue import assignment
 from planyard.plans.queue.assignment import Assignment
 from planyard.plans.store.log import Asked
+from planyard.plans.store.tables import hosts, plans
 from planyard.plans.yard import Yard
 from planyard.sandbox.host import locks
 from planyard.workers.upkeep.moving import postponed_key
 
 _RETRY_SECONDS = 30
+_WHERE = (
+    select(plans.c.host, hosts.c.key).join(hosts, hosts.c.name == plans.c.host).where(plans.c.id == bindparam("plan"))
+)
 
 log = structlog.get_logger(__name__)
 
 
 def is_elsewhere(yard: Yard, plan: str) -> bool:
-    """Say whether a plan belongs to another host than this worker's."""
+    """Say whether a plan belongs to another host than this worker's, or to another home under this host's name."""
     if not yard.host:
         return False
     with yard.database.reading() as connection:
-        return assignment.host_of(connection, plan) not in {None, yard.host}
+        found = connection.execute(_WHERE, {"plan": plan}).first()
+    return found is not None and (found.host != yard.host or found.key != _own_key(yard))
 
 
 def clear_left_site(yard: Yard, plan: str, job_of: Callable[[Assignment], Job]) -> None:
@@ -42,7 +48,7 @@ def clear_left_site(yard: Yard, plan: str, job_of: Callable[[Assignment], Job]) 
         with suppress(locks.Busy), locks.hold(yard.home.plan_lock(plan)):
             with yard.database.reading() as connection:
                 found, site = records.get(connection, plan), departures.due(connection, plan, host)
-            if site:
+            if site and site.key == _own_key(yard):
                 # It answers no request, so nothing is recorded through it.
                 work = Assignment(yard.database, found, 0, Asked(""), CleanupRequested(), attempts=1)
                 departures.clear_away(job_of(work), host)
@@ -65,3 +71,7 @@ def wake_after_move(yard: Yard, plan: str) -> None:
     with suppress(*AWAY):  # each host looks for itself too
         for each, host in left:
             yard.broker.wake(each, host)
+
+
+def _own_key(yard: Yard) -> str:
+    return yard.home.host_file.read_text().split()[1]
