@@ -30,6 +30,8 @@ _FLAGS = {
     r'"\] skip=\["': '", "',
     r"`--only ([^`]+)`": r'only=["\1"]',
     r"--only\b": "`only`",
+    r"--expect ([\w-]+)": r"expect=\1",
+    r"--expect\b": "expect",
     r"--stop\b": "stop=true",
     r"--branch(?=,)": "`branch`",
     r"--remote ([^\s`]+)`": r"remote=\1`",

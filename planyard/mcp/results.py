@@ -6,7 +6,7 @@ from typing import Any, Self
 from pydantic import BaseModel, Field
 
 from planyard import AsyncPlan, PlanyardError
-from planyard.client import outcome_warnings
+from planyard.client import moves, outcome_warnings
 from planyard.mcp import advice
 from planyard.mcp.paging import LEFT_OUT_SHOWN
 
@@ -103,6 +103,8 @@ class Plan(Summary):
         checkpoints = plan.data["checkpoints"][-_CHECKPOINTS_SHOWN:]
         applied = plan.data["applied"] and shortened(plan.data["applied"])
         warnings = list(dict.fromkeys([*plan.warnings, *outcome_warnings.of_applied(applied)]))
+        if (doubt := moves.doubt(plan.data)) and doubt not in warnings:
+            warnings.append(doubt)
         shown = {"error": error, "checkpoints": checkpoints, "applied": applied, "warnings": warnings}
         return cls.model_validate(plan.data | shown | more)
 

@@ -14,7 +14,7 @@ from planyard.events.requests import ApplyRequested
 from planyard.events.values import Error
 from planyard.formats import NewerFormat
 from planyard.handlers.table import HANDLERS, Handling
-from planyard.jobs import projects, relatives, saving, takeover
+from planyard.jobs import arrivals, projects, relatives, saving, takeover
 from planyard.jobs.job import Job
 from planyard.plans import family, records
 from planyard.plans.queue import assignment, family_order, line, running, trouble, waits
@@ -25,6 +25,7 @@ from planyard.projects import merging
 from planyard.sandbox.host.locks import Busy
 from planyard.sandbox.host.site import Site, host_mark
 from planyard.sandbox.parallel import explain
+from planyard.workers import moved_plans
 from planyard.workers.journal import SqlJournal
 from planyard.workers.plan_locks import holding
 
@@ -37,7 +38,12 @@ log = structlog.get_logger(__name__)
 def wake(yard: Yard, plan: str) -> None:
     """Handle a plan's due requests. If its lock is taken, return at once: the holder looks again after letting go."""
     try:
-        _work_off(yard, plan)
+        if moved_plans.is_elsewhere(yard, plan):
+            moved_plans.clear_left_site(yard, plan, partial(_job_for_clean_up, yard))
+        else:
+            _work_off(yard, plan)
+    except Superseded:
+        moved_plans.wake_after_move(yard, plan)
     except (DBAPIError, OSError) as error:
         log.warning("the state cannot be written", plan=plan, error=trouble.cause_of(yard, error))
         trouble.note(yard, plan, error)
@@ -48,18 +54,20 @@ def _work_off(yard: Yard, plan: str) -> None:
         # A plan that waits in line returns without taking its lock, which the head of the line may want.
         if assignment.is_held_back(connection, plan):
             return
-    with suppress(Busy, Superseded):
+    with suppress(Busy):
         while True:
             with holding(yard, plan):
                 if yard.fleet:
                     _tidy_up_abandoned(yard, plan)
-                if work := assignment.take(yard.database, plan):
+                if work := assignment.take(yard.database, plan, yard.host):
                     if not _attempt(yard, work):
                         return
                     _wake_those_waiting(yard, work)
             with yard.database.reading() as connection:
                 if not assignment.has_due_work(connection, plan):
                     return
+            if moved_plans.is_elsewhere(yard, plan):
+                raise Superseded
 
 
 def _tidy_up_abandoned(yard: Yard, plan: str) -> None:
@@ -68,7 +76,7 @@ def _tidy_up_abandoned(yard: Yard, plan: str) -> None:
         found = records.find(connection, plan)
         abandoned = dict(found.abandoned or {}) if found else {}
         into = records.find(connection, named) if (named := abandoned.pop("into", None)) else None
-    if found and abandoned:
+    if found and abandoned and found.host == yard.host:
         site = Site(yard.home, plan, config.Limits().plan_disk, found.base)
         try:
             relatives.aimed(site, found, into).abandon_all(**abandoned)
@@ -124,9 +132,10 @@ def _handle(yard: Yard, work: Assignment, handling: Handling) -> None:
 
 def _run_handler(work: Assignment, handling: Handling, job: Job, fault: PlanyardError | None) -> None:
     """Run the handler and record its outcome. Raises if there can be none yet. `fault` is the config's error."""
-    if handling.failure is None:
+    if (failure := handling.failure) is None:
         if fault:
             raise fault
+        arrivals.make_ready(job)
         work.finish(handling.handler(job, work.request))
         return
     try:
@@ -138,6 +147,7 @@ def _run_handler(work: Assignment, handling: Handling, job: Job, fault: Planyard
             raise PlanyardError(f"{MOST_ATTEMPTS} attempts broke off", hint="the worker's log says why")  # noqa: TRY301
         if not job.resumed:
             relatives.take_turn(job)
+            arrivals.make_ready(job, lambda error: failure(error=_about(work, handling.failed_to, error)))
         with relatives.holding_destination(job) if handling.uses_destination else nullcontext():
             saving.finish(job, handling.handler(job, work.request))
     except (PlanyardError, OSError) as cause:
@@ -210,6 +220,13 @@ def _job(yard: Yard, work: Assignment, handling: Handling) -> tuple[Job, BadConf
     note_wait, note_running = partial(waits.note, yard, work), partial(running.note, yard, work.plan.id)
     job = Job(work, sandboxes, journal, settings, work.resumed, yard.announce, in_fleet, note_wait, into, note_running)
     return job, fault
+
+
+def _job_for_clean_up(yard: Yard, work: Assignment) -> Job:
+    job, fault = _job(yard, work, HANDLERS[type(work.request)])
+    if fault:
+        raise fault
+    return job
 
 
 def _destination(work: Assignment) -> records.Plan | None:

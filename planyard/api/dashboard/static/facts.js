@@ -20,6 +20,8 @@ export function facts(plan) {
     ["Agent", agent(plan)],
     ["Approval", approval(plan)],
     ["Host", h("a", { href: listLink({ host: plan.host }) }, plan.host)],
+    ["Moved", moved(plan)],
+    ["Kept work", plan.kept_work.length > 0 && plan.kept_work.map(keptWork)],
     ["Waits for", plan.waits_for],
     ["Opened", when(plan.created_at)],
     ["Expires", plan.state === "open" && when(plan.expires_at)],
@@ -50,6 +52,24 @@ function approval({ approval: given, needs_approval: isNeeded, applies_into: int
   if (given) return [`Given by ${given.by} for the work of ${given.checkpoint}, `, when(given.at), !isNeeded && "; not needed"];
   return isNeeded && (into ? `Needed only without plan ${into}` : "Needed, and not given");
 }
+
+// Words a move, for the details and for the timeline.
+export function origin({ from_host: host, host_lost: isLost, checkpoint, frozen }) {
+  const point = frozen ? "the work that its apply had frozen" : checkpoint ? `checkpoint ${checkpoint}` : "its start";
+  return `From the ${isLost ? "lost " : ""}host ${host}, at ${point}`;
+}
+
+function moved({ move, state }) {
+  const hasEnded = ["applied", "cancelled", "failed"].includes(state);
+  if (!move || (hasEnded && !move.done)) return null;
+  return [
+    origin(move),
+    !move.done && h("div.muted", "Its sandboxes here are not made yet."),
+    move.needs_expect && !hasEnded && h("div", h("span.tag.bad", "may lack work"), " Review its changes before you apply it."),
+  ];
+}
+
+export const keptWork = ({ host, plan, path }) => h("div", `On ${host}, `, plan ? ["as plan ", links([plan])] : ["in ", h("span.path", path)]);
 
 export function links(plans) {
   const named = plans.filter(Boolean);

@@ -1,11 +1,12 @@
 // Shows a plan's events, newest first.
 
 import { h } from "./dom.js";
+import { keptWork, origin } from "./facts.js";
 import { day, full, second, sentence, words } from "./format.js";
 import { warningsOf } from "./parts.js";
 
 const MOST = 200;
-const TONES = { PLAN_APPLIED: "applied", PLAN_OPENED: "open", PLAN_APPLY_REQUESTED: "applying" };
+const TONES = { PLAN_APPLIED: "applied", PLAN_OPENED: "open", PLAN_MOVED: "open", PLAN_APPLY_REQUESTED: "applying" };
 
 export function timeline(events) {
   if (!events.length) return h("p.note", "Its events are older than the yard's history.");
@@ -21,6 +22,7 @@ const gist = (message) => message.split("\n")[0].replace(/^plan \S+ was not [^:]
 function entry({ sequence, type, time, authid, causationid, data }) {
   const checkpoint = data?.checkpoint?.name ?? data?.checkpoint?.id ?? data?.checkpoint ?? data?.restored;
   const details = [data?.error && gist(data.error.message), checkpoint, data?.reason, data?.message];
+  if (data?.move) details.push(`${origin(data.move)}, to ${data.host}`);
   details.push(...(data?.warnings ?? []), ...warningsOf(data?.applied), ...warningsOf(data?.pushed));
   return h(
     "li",
@@ -29,5 +31,6 @@ function entry({ sequence, type, time, authid, causationid, data }) {
     h("span.grow.muted", !causationid && authid && `by ${authid}`),
     h("time.muted", { datetime: time, title: full(time) }, day(time) !== day(Date.now()) && `${day(time)} `, second(time)),
     details.map((text) => text && h("p.muted", text)),
+    data?.kept && keptWork(data.kept),
   );
 }
