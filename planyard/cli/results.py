@@ -225,11 +225,16 @@ def _summary(result: Result, plan: Json) -> Iterator[str]:
             f"  {each}: {to['remote']} {to['branch']} at {to['commit'][:8]}" for each, to in data["pushed"].items()
         )
     else:
-        yield f"Plan {name} {'was already' if result.repeated else 'is'} {plan['state']}{where_applied(plan)}."
-        yield from landed(plan.get("applied"))
-        if data.get("into"):
-            yield f"  to undo this: `planyard rollback {data['into']} {data['saved']['id']}`"
-        elif data.get("saved"):
-            yield f"  its work from before the rollback: `planyard rollback {name} {data['saved']['id']}`"
-        if retention := kept(plan):
-            yield f"  {retention}"
+        yield from _state(result, plan)
+
+
+def _state(result: Result, plan: Json) -> Iterator[str]:
+    name, data = plan["id"], result.outcome.get("data", {})
+    yield f"Plan {name} {'was already' if result.repeated else 'is'} {plan['state']}{where_applied(plan)}."
+    yield from landed(plan.get("applied"))
+    if data.get("into"):
+        yield f"  to undo this: `planyard rollback {data['into']} {data['saved']['id']}`"
+    elif data.get("saved"):
+        yield f"  its work from before the rollback: `planyard rollback {name} {data['saved']['id']}`"
+    if retention := kept(plan):
+        yield f"  {retention}"

@@ -8,7 +8,8 @@ import { empty, listLink, marked, table, when } from "./parts.js";
 const COLUMNS = ["Host.wide", "State", "Resources", "Plans", "Requests", "Workers", "Free disk", "Version", "Last seen.time"];
 const ADVICE =
   "A host that is down carries on with its plans once `planyard worker` runs there again, with the same name and folder. " +
-  "If it is gone for good, cancel its plans and run `planyard drain HOST`, and the banner leaves it out.";
+  "With a store, a plan's next request moves it to another host, at its newest checkpoint, and `planyard drain HOST --move` moves them all. " +
+  "Without one, if the host is gone for good, cancel its plans and run `planyard drain HOST`, and the banner leaves it out.";
 
 export function hostsPage({ view, show, soon }) {
   return {
