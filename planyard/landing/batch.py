@@ -12,6 +12,7 @@ from planyard.events.values import Applied, SandboxRef
 from planyard.sandbox.capabilities import CannotFollow, Stack, Stackable
 from planyard.sandbox.host.site import Site
 from planyard.sandbox.interface import Sandbox
+from planyard.sandbox.journal import Entry
 from planyard.sandbox.manager import SandboxManager
 from planyard.sandbox.parallel import each, explain
 from planyard.sandbox.single_stack import SingleStack, stack_on
@@ -61,6 +62,19 @@ class Batch:
     def source_version(self) -> str:
         """Name the state of the sources that the work is stacked on."""
         return " ".join(stack.source_version for stack in self._stacks.values())
+
+    @property
+    def has_exact_version(self) -> bool:
+        """Say whether `source_version` stands for all that gate sandboxes are made from. A database has no version."""
+        has_scratch_copies = len(self._stacks) < len(self._manager.sandboxes)
+        return not has_scratch_copies and all(stack.source_version for stack in self._stacks.values())
+
+    def version_after(self, entry: Entry) -> str | None:
+        """Return the `source_version` that the batch has left, which is known only if each source is a branch."""
+        last = self._members[-1]
+        applied = entry.riders.get(last.plan, entry.applied)
+        tips = [applied[last.counterpart(own).name].after or "" for own in self._manager.applicable]
+        return " ".join(tips) if all(tips) else None
 
     def stack(self, members: Sequence[Member]) -> dict[str, PlanyardError]:
         """Add each of these plans that merges. Returns, by plan, the errors of those that would not merge alone either.

@@ -1,5 +1,6 @@
 """Rehearses the migrations and runs the gates on what a batch would land. `verdict.py` judges the results."""
 
+import hashlib
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -13,13 +14,14 @@ from planyard.landing import code_state, overlaps, rehearsal
 from planyard.landing.batch import Batch
 from planyard.landing.collect import Collector
 from planyard.landing.direct_migration import DirectMigration
+from planyard.landing.findings import Findings
 from planyard.landing.gate_sandboxes import CannotRun, GateSandboxes
 from planyard.landing.migration import AtomicMigration, Due
 from planyard.landing.overlaps import Overlap
-from planyard.plans.queue import line
 from planyard.sandbox.atomic import LastPart
 from planyard.sandbox.host.commands import Ran
 from planyard.sandbox.host.site import Site
+from planyard.sandbox.journal import Entry
 
 # The changed paths of each overlap whose gate must run.
 _Touched = Mapping[Overlap, Sequence[Path]]
@@ -35,6 +37,7 @@ class Gates:
 
     def __init__(self, job: Job, collector: Collector) -> None:
         self._job, self._collector, self._configured = job, collector, collector.configured
+        self.findings = Findings(job)
         self._entries = self._configured.entries_of(job.plan)
         # Gates guard the sources, which a child's work does not reach while it goes into an ancestor.
         self._is_judged = not job.sandboxes.into
@@ -60,16 +63,27 @@ class Gates:
         """Run the gates on the first `count` plans, and return the command that failed, if one did."""
         return self._run(batch, count, self._touched(batch, count))
 
+    def are_same(self, batch: Batch, count: int, other: int) -> bool:
+        """Say whether the first `count` plans must pass the same gates as the first `other` plans."""
+        return self._touched(batch, count).keys() == self._touched(batch, other).keys()
+
     def fail_without_plans(self, batch: Batch, count: int) -> bool:
         """Say whether the gates that the first `count` plans must pass fail with no plan merged."""
         if not self._overlaps and self._collector.broken_at() == batch.source_version:
             return True
-        return bool(self._run(batch, 0, dict.fromkeys(self._touched(batch, count), ())))
+        state = self._state(batch, batch.source_version)
+        if state and self.findings.has_passed(state):
+            return False
+        failure = self._run(batch, 0, dict.fromkeys(self._touched(batch, count), ()))
+        if state and not failure:
+            self.findings.note_pass(state, batch.leader.plan)
+        return bool(failure)
 
-    def note_broken_source(self, batch: Batch) -> None:
-        """Mark the batch's plans in the line, so that each is tried alone, with no new run on the bare source."""
-        with self._job.work.database.writing() as connection:
-            line.mark_broken(connection, batch.plans, batch.source_version)
+    def note_landing(self, batch: Batch, entry: Entry) -> None:
+        """While plans are failing, note that the sources pass as the batch has left them, if that state has a name."""
+        version = batch.version_after(entry) if self.findings.pace.bad and batch.changes_anything() else None
+        if version and (state := self._state(batch, version)):
+            self.findings.note_pass(state, batch.plans[-1])
 
     def migration(self, batch: Batch) -> LastPart | None:
         """Return the part that migrates a source, if the batch has passed and its rehearsal found that due."""
@@ -98,6 +112,15 @@ class Gates:
                 tear_down(self._job, site)
             finally:
                 self._job.sandboxes.remove_gate_sandboxes()
+
+    def _state(self, batch: Batch, version: str) -> str | None:
+        """Name the gates and all that they are given with no plan merged, or return None if a part has no version."""
+        resources, entries = self._configured.config.resources, {*filter(None, self._entries.values())}
+        companions = {name for entry in entries for name in resources[entry].companions}
+        if self._overlaps or companions - entries or not batch.has_exact_version:
+            return None
+        settings = [resources[entry].model_dump_json() for entry in sorted(entries)]
+        return hashlib.sha256(repr((version, settings)).encode()).hexdigest()
 
     def _touched(self, batch: Batch, count: int) -> _Touched:
         names = {overlap.resource for overlap in self._overlaps}

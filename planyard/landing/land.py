@@ -2,7 +2,7 @@
 
 from planyard.errors import PlanyardError
 from planyard.landing.batch import Batch, Member
-from planyard.landing.collect import Collector
+from planyard.landing.collect import LARGEST_BATCH, Collector
 from planyard.landing.commit import commit
 from planyard.landing.gates import Gates
 from planyard.landing.retry import Next, Retries
@@ -21,8 +21,10 @@ def land(leader: Member, collector: Collector, gates: Gates | None, journal: Jou
     """
     batch, retries = Batch(leader), Retries(journal)
     verdict: Verdict | None = None
-    while not batch.is_closed and (members := collector.collect()):  # 1. Collect
+    largest = (gates and gates.findings.pace.largest_batch) or LARGEST_BATCH
+    while not batch.is_closed and len(batch.plans) < largest and (members := collector.collect()):  # 1. Collect
         collector.refuse(batch.stack(members))  # 2. Stack
+    batch.keep_first(largest)
     while True:
         try:
             if gates and not verdict:
@@ -44,6 +46,8 @@ def land(leader: Member, collector: Collector, gates: Gates | None, journal: Jou
         if batch.has_moved():
             collector.refuse(batch.restack())
             verdict = None
+    if gates:
+        gates.note_landing(batch, entry)
     collector.refuse(verdict.refusals if verdict else {})  # 5. Report; the caller records those that landed
     return entry
 

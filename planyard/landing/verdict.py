@@ -26,39 +26,36 @@ def decide(batch: Batch, gates: Gates) -> Verdict:
     if not (batch.changes_anything() or gates.migrate):
         return Verdict(size)
     batch.rehearse()  # so that a conflict is found before a gate's time is spent
-    if not (failure := gates.run(batch, size)):
-        return Verdict(size)
-    if gates.fail_without_plans(batch, size):
-        return _on_broken_source(batch, gates, failure)
-    return _by_halving(batch, gates, failure)
+    failures: dict[int, Failure] = {}
 
+    def passes(count: int) -> bool:
+        if failure := gates.run(batch, count):
+            failures[count] = failure
+        return not failure
 
-def _by_halving(batch: Batch, gates: Gates, failure: Failure) -> Verdict:
-    """Find the first plan that fails, given that the source alone passes and the whole batch does not."""
-    plans = batch.plans
-    good, bad = 0, len(plans)
-    while bad - good > 1:
-        if found := gates.run(batch, middle := (good + bad) // 2):
-            bad, failure = middle, found
-        else:
-            good = middle
-    if not good:
-        raise _blame_plan(failure, plans[0])
-    if isinstance(failure.error, TooManyDatabases):  # it may land in the next batch, which it will lead
+    good = gates.findings.pace.count_passing(size, passes)
+    if good == size:
+        gates.findings.learn(good, then_bad=False)
         return Verdict(good)
-    return Verdict(good, {plans[good]: _blame_plan(failure, plans[good])})
+    return _on_failure(batch, gates, good, failures[good + 1])
 
 
-def _on_broken_source(batch: Batch, gates: Gates, failure: Failure) -> Verdict:
-    """Judge the leader alone. Halving would say nothing, and any one plan may be the one that mends the source."""
-    leader = batch.leader.plan
-    gates.note_broken_source(batch)
-    if len(batch.plans) == 1:
-        raise _blame_source(failure, leader)
-    if not (alone := gates.run(batch, 1)):
-        return Verdict(1)
-    # The gate that is broken may be one that only the others have to pass.
-    raise (_blame_source if gates.fail_without_plans(batch, 1) else _blame_plan)(alone, leader)
+def _on_failure(batch: Batch, gates: Gates, good: int, failure: Failure) -> Verdict:
+    """Find what is to blame, given that the first `good` plans pass, if there are any, and fail with the next."""
+    suspect = batch.plans[good]
+    if good and isinstance(failure.error, TooManyDatabases):  # it may land in the next batch, which it will lead
+        return Verdict(good)
+    # Plans that have passed the same gates show that the sources are sound, with no run on those alone.
+    if not (good and gates.are_same(batch, good, good + 1)) and gates.fail_without_plans(batch, good + 1):
+        if good:
+            return Verdict(good)
+        # Any one plan may be the one that mends the source, so each is tried alone.
+        gates.findings.note_broken(batch)
+        raise _blame_source(failure, suspect)
+    gates.findings.learn(good, then_bad=True)
+    if not good:
+        raise _blame_plan(failure, suspect)
+    return Verdict(good, {suspect: _blame_plan(failure, suspect)})
 
 
 def _blame_plan(failure: Failure, plan: str) -> PlanyardError:

@@ -93,14 +93,15 @@ class CannotFollow(PlanyardError):
 class Stack(Protocol):
     """The frozen work of several plans, merged in order on one source. A `count` means the first so many plans."""
 
-    # This names the state of the source that the work is merged on, such as a branch's tip. If it changes, gates rerun.
+    # This names the state of the source that the work is merged on, such as a branch's tip, or is "" if nothing can.
+    # What the gates have found on the bare source holds for as long as it is the same.
     source_version: str
 
     def add(self, count: int, sandbox: Sandbox, message: str) -> None:
         """Put a plan's work on the first `count`, in place of any that follow. Raises Conflict or CannotFollow."""
 
     def has_moved(self) -> bool:
-        """Say whether the source has changed since the stack was begun."""
+        """Say whether the source has changed since the stack was begun, so that the work must be gated again."""
 
     def changes_anything(self, count: int) -> bool:
         """Say whether the first `count` plans would change the source."""

@@ -168,9 +168,27 @@ def test_the_gate_runs_once_for_a_batch_and_halving_finds_the_bad_plan(yard, rep
     plans = opened(yard, repo, *({"bad" if number == 5 else f"good-{number}": ""} for number in range(8)))
 
     assert apply_together(yard, plans) == [None] * 5 + ["gate_failed"] + [None] * 2
-    # The batch, the branch, three halvings, and the plans behind the bad one.
-    assert len(turnstile.runs) == 6
+    # The batch, three halvings, and the plans behind the bad one.
+    assert len(turnstile.runs) == 5
     assert landed(repo) == [plan["id"] for plan in plans if plan is not plans[5]]
+
+
+def test_what_a_batch_learns_of_bad_plans_spares_the_next_leaders_runs_of_the_gate(yard, repo, turnstile):
+    gated(yard, repo, f"{turnstile.command}; test ! -e bad")
+    plans = opened(yard, repo, *[{"bad": ""}] * 3, {"good": ""}, *[{"bad": ""}] * 2)
+
+    assert apply_together(yard, plans) == ["gate_failed"] * 3 + [None] + ["gate_failed"] * 2
+    # The batch, two halvings and the branch; the second batch and its leader; then one run for each plan.
+    assert len(turnstile.runs) == 4 + 2 + 4
+
+
+def test_a_folder_that_breaks_after_it_has_passed_is_blamed_and_not_the_next_plan(yard, folder):
+    # It breaks during the run on the bare folder, which has its copy by then.
+    gate = f"test ! -e broken && test ! -e bad && touch '{folder}/broken'"
+    yard.configure(f"[resources.code]\nsource = '{folder}'\ngate = \"{gate}\"")
+    plans = opened(yard, folder, {"bad": ""}, {"good": ""})
+
+    assert apply_together(yard, plans) == ["gate_failed", "source_broken"]
 
 
 @pytest.mark.parametrize("mishap", ["conflict", "uncommitted", "cancel"])

@@ -162,6 +162,10 @@ line = Table(
     Column("sequence", BigInteger, nullable=False),
     # The state of the sources on which a gate failed with no plan merged.
     Column("broken_at", Text),
+    # The state of the sources and their gates that last passed with no plan merged.
+    Column("passed_at", Text),
+    # How often plans have failed the gates while this one waited.
+    Column("pace", JSON),
     Index("line_in_order", "lane", "sequence"),
     Index("line_by_request", "sequence"),
 )

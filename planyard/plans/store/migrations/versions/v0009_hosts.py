@@ -27,3 +27,5 @@ def upgrade() -> None:
         sa.Column("site", sa.JSON, nullable=False),
     )
     op.create_index("left_sites_by_key", "left_sites", ["key"])
+    op.add_column("line", sa.Column("passed_at", sa.Text))
+    op.add_column("line", sa.Column("pace", sa.JSON))
