@@ -28,7 +28,7 @@ ORIGIN, START = "origin", "start"
 NOTHING = "nothing"
 # The folder in a leader's records in which its batches are stacked.
 STACKS = "stacks"
-_INHERITED = "inherited-snapshots"
+INHERITED = "inherited-snapshots"
 
 
 class _Commits(Protocol):
@@ -101,10 +101,10 @@ class DatabaseSandbox(Contested, Refreshable, Revertible, Stackable, Forkable, N
 
     def note_inherited(self, snapshots: Collection[str]) -> None:
         """Note which snapshots were taken in another plan, and so have counters in that plan's ranges of ids."""
-        disk.save(self.records / _INHERITED, sorted(snapshots))
+        disk.save(self.records / INHERITED, sorted(snapshots))
 
     def is_inherited(self, snapshot: str) -> bool:
-        return (self.records / _INHERITED).exists() and snapshot in disk.load(self.records / _INHERITED, list[str])
+        return (self.records / INHERITED).exists() and snapshot in disk.load(self.records / INHERITED, list[str])
 
     def before_setup(self) -> None:
         self.go_to(AS_MADE, self.around_setup[0])

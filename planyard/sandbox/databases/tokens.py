@@ -6,6 +6,7 @@ apart, as it has a new one after each move, and a site's gate sandboxes share th
 
 import hashlib
 import secrets
+from dataclasses import replace
 from pathlib import Path
 
 from planyard.sandbox.host import disk
@@ -54,4 +55,4 @@ def _moved(digits: str, moves: int) -> str:
 
 
 def _plan_folder(site: Site) -> Path:
-    return site.home.plans / site.plan
+    return replace(site, is_for_gate=False).folder

@@ -29,7 +29,6 @@ from planyard.sandbox.databases.postgres import (
     migration,
     nesting,
     preferring,
-    remains,
     sequences,
     templates,
 )
@@ -38,24 +37,20 @@ from planyard.sandbox.databases.postgres.changeset import Changeset
 from planyard.sandbox.databases.postgres.cloning import Cloning
 from planyard.sandbox.databases.postgres.copies import Copies
 from planyard.sandbox.databases.postgres.merge import Merge
+from planyard.sandbox.databases.postgres.portable import ON_SERVER, STAYING, PortablePostgres
 from planyard.sandbox.databases.postgres.refresh_copy import PostgresRefreshCopy
 from planyard.sandbox.databases.postgres.revert import PostgresLanded
 from planyard.sandbox.databases.postgres.server import Connection, Server, ask
 from planyard.sandbox.databases.postgres.snapshots import Snapshots
 from planyard.sandbox.databases.postgres.stack import PostgresStack
 from planyard.sandbox.databases.revert import CHANGESET
-from planyard.sandbox.databases.sandbox import ORIGIN, START, DatabaseSandbox
+from planyard.sandbox.databases.sandbox import ORIGIN, START
 from planyard.sandbox.host import disk
 from planyard.sandbox.interface import FROZEN
 from planyard.sandbox.migrating import Migratable, Migration
 
-# Without this file nothing was made there, and clean-up need not wait for a server that may never let it in.
-_ON_SERVER = "on-server"
-# The words that name the enum values which an apply has committed ahead of its merge or migration.
-_STAYING = "staying"
 
-
-class PostgresSandbox(DatabaseSandbox[Connection], Migratable):
+class PostgresSandbox(PortablePostgres, Migratable):
     """A copy of a PostgreSQL database. The source is dumped, never used as a template, which would stall its users."""
 
     @property
@@ -105,7 +100,7 @@ class PostgresSandbox(DatabaseSandbox[Connection], Migratable):
     def _make_from(self, original: Self, snapshot: str) -> None:
         """Make the database from a snapshot that came from the original, with ranges of ids of its own."""
         saved, name = self._snapshots.saved(snapshot), self._copies.name
-        disk.write(self.records / _ON_SERVER, b"")
+        disk.write(self.records / ON_SERVER, b"")
         self._copies.make(name, saved.archive, saved.facts.settings)
         # The original's ranges of ids stay held, as the inherited rows have ids from them.
         self._spread_ids(original)
@@ -189,20 +184,20 @@ class PostgresSandbox(DatabaseSandbox[Connection], Migratable):
         return migration.of_copy(self, self._copies, atomic=atomic)
 
     def migrating_source(self, *, atomic: bool) -> AbstractContextManager[Migration]:
-        return migration.of_source(self, self.records / _STAYING, atomic=atomic)
+        return migration.of_source(self, self.records / STAYING, atomic=atomic)
 
     def merge(self, attempt: Path, point_of_no_return: Callable[[], None]) -> None:
         found = disk.load(attempt / CHANGESET, Changeset)
         if self.into:
             nesting.hand_over_ranges(self._snapshots, Snapshots(self.into, self._server))
         if values := found.enum_values:
-            with self._target_server.locking_source() as connection:
+            with self._changing(self._target_server) as connection:
                 enums.add(connection, values, found.schemas["old"])
-            disk.write(self.records / _STAYING, enums.stays(values).encode())
+            disk.write(self.records / STAYING, enums.stays(values).encode())
         super().merge(attempt, point_of_no_return)
 
     def irreversible_changes(self) -> str | None:
-        return (self.records / _STAYING).read_text() if (self.records / _STAYING).exists() else None
+        return (self.records / STAYING).read_text() if (self.records / STAYING).exists() else None
 
     def drop_marker(self, sandbox: str | None) -> None:
         database = Server(sandbox or self.resource.source).source
@@ -212,19 +207,13 @@ class PostgresSandbox(DatabaseSandbox[Connection], Migratable):
 
     def has_landed(self, trace: str) -> bool:
         landed = super().has_landed(trace)
-        disk.write(self.records / _ON_SERVER, b"")
+        disk.write(self.records / ON_SERVER, b"")
         return landed
 
     def clean_up(self) -> None:
         super().clean_up()
-        if (self.records / _ON_SERVER).exists():
+        if (self.records / ON_SERVER).exists():
             self._copies.drop(self._copies.name)
-
-    def drop_left_site(self, moves: int) -> None:
-        remains.drop_site(self._server, self.site, self.name, moves)
-
-    def drop_all_sites(self, ref: SandboxRef | None) -> None:
-        remains.drop_all(self._server, self.site, self.name, ref)
 
     @cached_property
     def _server(self) -> Server:
@@ -278,7 +267,7 @@ class PostgresSandbox(DatabaseSandbox[Connection], Migratable):
         with self._target_server.connect(self._target_server.source) as source:
             admission.check(source, applying=self.resource.apply and not self.into)
             settings = catalog.settings(source)
-        disk.write(self.records / _ON_SERVER, b"")
+        disk.write(self.records / ON_SERVER, b"")
         return settings
 
     def _spread_sequences(self, database: str) -> None:
@@ -348,7 +337,7 @@ class PostgresSandbox(DatabaseSandbox[Connection], Migratable):
 
     @contextmanager
     def _transaction(self, attempt: Path) -> Iterator[Connection]:  # noqa: ARG002
-        with self._target_server.locking_source() as connection:
+        with self._changing(self._target_server) as connection:
             ask(connection, "BEGIN")
             yield connection
 

@@ -59,20 +59,26 @@ class Server:
             yield connection
 
     @contextmanager
-    def locking_source(self) -> Iterator[Connection]:
-        """Connect to the source for work that takes locks there. They are freed if this process stalls."""
+    def locking_source(self, token: str | None = None) -> Iterator[Connection]:
+        """Connect to the source for work that takes locks there. They are freed if this process stalls.
+
+        With a `token`, another host can find the session by its name, and those of the tools that run meanwhile.
+        """
         with self.connect(self.source) as connection:
             # Behind a pooler the server's process goes on to serve others, so there the session is known by its name.
             pid = None if self._pooled[self.source] else connection.info.backend_pid
-            with self.watchdog(pid) as prefix, closing(connection):  # so that its locks never outlast the watchdog
-                if pid is None:
+            with (
+                self.watchdog(pid, token) as prefix,
+                closing(connection),
+            ):  # so that its locks never outlast the watchdog
+                if pid is None or token:
                     ask(connection, "SELECT set_config('application_name', %s, false)", prefix)
                 yield connection
 
     @contextmanager
-    def watchdog(self, pid: int | None) -> Iterator[str]:
+    def watchdog(self, pid: int | None, token: str | None = None) -> Iterator[str]:
         """If this process stalls, have the server end the session `pid`, and those named with the prefix yielded."""
-        prefix = f"planyard {secrets.token_hex(4)}"
+        prefix = session_prefix(token) + secrets.token_hex(4)
         with (
             self.connect(self.source) as watcher,
             self.connect(self.source) as heart,
@@ -163,6 +169,11 @@ class Server:
                 hint="use the server's own address, or let the pooler pass the names of databases on unchanged",
             )
         return True
+
+
+def session_prefix(token: str | None) -> str:
+    """Return how the names of the guarded sessions begin that work on the apply with this token."""
+    return f"planyard {token} " if token else "planyard "
 
 
 def end_sessions(connection: Connection, database: str) -> None:

@@ -81,6 +81,12 @@ class IdRanges:
                 note.starts |= {table: held | note.starts.get(table, {}) for table, held in ranges.items()}
                 disk.save(self._note, note)
 
+    def restore(self, starts: Starts, *, is_open: bool) -> None:
+        """Note the ranges that the plan has had on another host. They are held here only if it `is_open` here."""
+        if self.sandbox.resource.apply or starts:
+            name = NOTE if is_open else f"{NOTE}.released"
+            disk.save(self.sandbox.records / name, _Note(self.sandbox.resource.source, starts))
+
     def release(self) -> None:
         """Give the ranges up, once the source's counters have passed the ids that were used."""
         # A gate's copy is merged into with these same records, under another source.

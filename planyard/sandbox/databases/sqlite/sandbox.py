@@ -16,7 +16,7 @@ from planyard.sandbox.databases import source_rows
 from planyard.sandbox.databases.names import quoted
 from planyard.sandbox.databases.nesting import ROOT_ORIGIN, ROOT_START, in_source
 from planyard.sandbox.databases.revert import CHANGESET
-from planyard.sandbox.databases.sandbox import ORIGIN, START, DatabaseSandbox
+from planyard.sandbox.databases.sandbox import ORIGIN, START
 from planyard.sandbox.databases.sqlite import (
     admission,
     connections,
@@ -31,6 +31,7 @@ from planyard.sandbox.databases.sqlite.changeset import Changeset, Comparison, c
 from planyard.sandbox.databases.sqlite.connections import connect
 from planyard.sandbox.databases.sqlite.id_ranges import IdRanges
 from planyard.sandbox.databases.sqlite.merge import Merge, locking
+from planyard.sandbox.databases.sqlite.portable import PortableSqlite
 from planyard.sandbox.databases.sqlite.refresh_copy import SqliteRefreshCopy
 from planyard.sandbox.databases.sqlite.revert import SqliteLanded
 from planyard.sandbox.databases.sqlite.snapshots import Snapshots
@@ -42,7 +43,7 @@ from planyard.sandbox.migrating import Migratable, Migration
 _WARNINGS = "warnings"
 
 
-class SqliteSandbox(DatabaseSandbox[sqlite3.Connection], Migratable):
+class SqliteSandbox(PortableSqlite, Migratable):
     """A copy of a SQLite database.
 
     The files are only ever opened through SQLite, since any other close would drop this process's locks.

@@ -68,6 +68,10 @@ class Snapshots:
         """Say whether sizes and times prove that nothing was written since `ORIGIN` or `FROZEN` was taken."""
         return self._stamps() == disk.load(self.sandbox.records / f"{name}.stamps", _Stamps)
 
+    def forget_stamps(self, name: str) -> None:
+        """Note that sizes and times prove nothing about this snapshot, as it was taken on another host."""
+        disk.save(self.sandbox.records / f"{name}.stamps", [(0, 0)])
+
     def is_proven_same(self, name: str) -> bool:
         """Say whether sizes and times prove that the sandbox holds just what this snapshot does."""
         return bool((same := self._same_as_now(but=FROZEN)) and same.samefile(self.saved(name)))

@@ -12,7 +12,7 @@ from planyard.sandbox.databases.postgres.relay.runner import Runner
 from planyard.sandbox.databases.postgres.relay.statements import Statement
 from planyard.sandbox.databases.postgres.relay.turns import Turns
 from planyard.sandbox.databases.postgres.server import ask
-from planyard.sandbox.databases.sandbox import DEADLINE_SECONDS
+from planyard.sandbox.databases.sandbox import DEADLINE_SECONDS, MARKER
 from planyard.sandbox.host import disk
 from planyard.sandbox.migrating import Migrated
 
@@ -35,7 +35,8 @@ class AtomicRun(Run):
         with _explained():
             self._backend = backend = Backend(server)
             if target.marker:
-                stack.enter_context(self._server.watchdog(backend.process))
+                token = target.marker.removeprefix(MARKER)
+                self._name = stack.enter_context(self._server.watchdog(backend.process, token))
             backend.ask(settings.OWN, _FOR_PLANYARD)
             backend.ask(b"BEGIN ISOLATION LEVEL READ COMMITTED")
             [(self._began,)] = ask(self._own, "SELECT xact_start FROM pg_stat_activity WHERE pid = %s", backend.process)
@@ -102,6 +103,8 @@ class AtomicRun(Run):
             [(written,)] = self._backend.ask(writes.IN_THIS_TRANSACTION)
             # Not before now, as a tool that compares the database with its own schema would drop the marker.
             if marker := self._target.marker:
+                # A host that takes the journal over ends the transaction by this name.
+                self._backend.ask(f"SET application_name = '{self._name}'".encode())
                 self._backend.ask(event_triggers.unseen(f"CREATE SCHEMA {marker}").encode())
         if not self._target.marker:
             self.commit()
