@@ -100,3 +100,16 @@ def opener(engine, home):
     finally:
         for plan in plans:
             plan.manager.cleanup_all()
+
+
+def contents(file):
+    """The bytes of one of a parcel's files."""
+    return file if isinstance(file, bytes) else file.read_bytes()
+
+
+def written(parcel, folder):
+    """A folder with a parcel's files, as the store would give them."""
+    for name, file in parcel.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_bytes(contents(file))
+    return folder
