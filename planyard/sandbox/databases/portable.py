@@ -57,7 +57,7 @@ class PortableDatabase(DatabaseSandbox[Transaction], Movable, Sendable):
 
     def _packing(self) -> Packing:
         packed = Packing()
-        packed.add(tokens.STEM, tokens.stem(self.site, self.name).encode())
+        packed.add(tokens.STEM, tokens.keep_stem(self.site, self.name))
         return packed
 
     def _unpack(self, parcel: Path, *, is_open: bool) -> None:  # noqa: ARG002

@@ -13,7 +13,7 @@ from planyard.sandbox.host import disk
 from planyard.sandbox.host.site import Site
 
 FILE = "token"
-# The digits of the plan's first site, for a plan that has come from another host. Those of an older release are random.
+# The record of the digits of the plan's first site. Those of a plan that an older release opened are random.
 STEM = "token-stem"
 OF_PLAN, OF_SITE, _DIGITS = 10, 13, 16
 
@@ -26,6 +26,8 @@ def of(site: Site, resource: str) -> str:
         others = {
             each.read_text() for records in ("records", "*/records") for each in folder.glob(f"{records}/*/{FILE}")
         }
+        if site.moves and not site.is_for_gate:
+            keep_stem(site, resource)
         digits = of_site(site, resource, site.moves)
         while (token := digits + secrets.token_hex(_DIGITS)[OF_SITE:_DIGITS]) in others:
             pass
@@ -39,18 +41,21 @@ def stem(site: Site, resource: str) -> str:
     if (records / STEM).exists():
         return (records / STEM).read_text()
     if (records / FILE).exists():
-        return _moved((records / FILE).read_text(), -site.moves)
+        return (records / FILE).read_text()[:OF_SITE]
     seed = site.seed or secrets.token_hex()
     return hashlib.sha256(repr((seed, site.plan, resource)).encode()).hexdigest()[:OF_SITE]
 
 
+def keep_stem(site: Site, resource: str) -> Path:
+    """Record those digits, unless that is done, and return the file. Another plan's worker could not work them out."""
+    if not (file := site.records / resource / STEM).exists():
+        disk.write(file, stem(site, resource).encode())
+    return file
+
+
 def of_site(site: Site, resource: str, moves: int) -> str:
     """Return the digits that begin every token of the site that the plan had after so many moves."""
-    return _moved(stem(site, resource), moves)
-
-
-def _moved(digits: str, moves: int) -> str:
-    width = OF_SITE - OF_PLAN
+    digits, width = stem(site, resource), OF_SITE - OF_PLAN
     return f"{digits[:OF_PLAN]}{(int(digits[OF_PLAN:OF_SITE], 16) + moves) % 16**width:0{width}x}"
 
 

@@ -14,7 +14,7 @@ from planyard.sandbox.databases.portable import PortableDatabase
 from planyard.sandbox.databases.postgres import fencing, nesting, parcels, remains
 from planyard.sandbox.databases.postgres.server import Connection, Server
 from planyard.sandbox.databases.postgres.snapshots import Snapshots
-from planyard.sandbox.databases.sandbox import START
+from planyard.sandbox.databases.sandbox import NOTHING, START
 from planyard.sandbox.host import disk
 from planyard.sandbox.portable import Parcel, Resumable
 
@@ -39,7 +39,7 @@ class PortablePostgres(PortableDatabase[Connection], Resumable):
         packed = Packing()
         packed.add(f"{_RECORDS}/{tokens.FILE}", self.token.encode())
         packed.add_matching(self.records, STAYING, into=_RECORDS)
-        packed.add_matching(attempt, "nothing", into=_ATTEMPT)
+        packed.add_matching(attempt, NOTHING, into=_ATTEMPT)
         if found := parcels.add_changeset(packed, attempt, _ATTEMPT):
             # The site that takes it over has no baseline, so the current start becomes its start.
             start, origin = self._snapshots.saved(self.current_start), nesting.source_schema(self._snapshots)
@@ -52,7 +52,7 @@ class PortablePostgres(PortableDatabase[Connection], Resumable):
         packing.unpack(parcel, disk.make_folder(attempt), below=_ATTEMPT)
         parcels.settle_changeset(attempt)
         disk.write(self.records / _SHARED, b"")
-        if not (attempt / "nothing").exists():
+        if not (attempt / NOTHING).exists():
             self.note_commit()  # as the first host may have
 
     def finish_apply(self) -> None:

@@ -16,7 +16,6 @@ from planyard.sandbox.databases import tokens
 from planyard.sandbox.databases.names import quoted
 from planyard.sandbox.databases.packing import Packing
 from planyard.sandbox.databases.portable import PortableDatabase
-from planyard.sandbox.databases.revert import CHANGESET
 from planyard.sandbox.databases.sandbox import MARKER
 from planyard.sandbox.databases.sqlite import watchdog
 from planyard.sandbox.databases.sqlite.connections import connect
@@ -58,7 +57,7 @@ class PortableSqlite(PortableDatabase[sqlite3.Connection]):
         packed.add_matching(self.records, self._snapshots.reverted_columns.name)
 
     def _pack_changes(self, packed: Packing) -> None:
-        if (self._frozen_changes / CHANGESET).exists():
+        if self.has_frozen_changes:
             files = [*map(self._snapshots.saved, (self.current_start, FROZEN)), self._snapshots.reverted_columns]
             packed.add_matching(self.records, f"{self._frozen_changes.name}/*", *(file.name for file in files))
 
