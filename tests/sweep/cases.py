@@ -16,12 +16,12 @@ import structlog
 from planyard.plans.queue.assignment import Assignment
 from planyard.sandbox.atomic import AtomicChange
 from planyard.workers.journal import SqlJournal
-from tests.sweep import children, forks, migrations
+from tests.sweep import children, forks, migrations, row_batches
 from tests.sweep.scenarios import REQUEST, SCENARIOS
 from tests.sweep.steps import MODES, Steps
 
 _SECONDS = 60
-_SCENARIOS = SCENARIOS | migrations.SCENARIOS | forks.SCENARIOS | children.SCENARIOS
+_SCENARIOS = SCENARIOS | migrations.SCENARIOS | forks.SCENARIOS | children.SCENARIOS | row_batches.SCENARIOS
 
 
 def _forget_the_journal():
@@ -73,6 +73,8 @@ STRETCHES = {
     "fork-git": Stretch("forkgit"),
     "batch": Stretch("batch", until="finish"),
     "batch-undo": Stretch("undobatch", before="rewrite_journal", until="close_journal"),
+    "row-batch": Stretch("rowbatch"),
+    "row-batch-undo": Stretch("undorowbatch", before="rewrite_journal", until="close_journal"),
     "dirty-open": Stretch("opendirty"),
     "dirty-commit": Stretch("applydirty", after="open_journal"),
     "dirty-undo": Stretch("undodirty", before="rewrite_journal", until="close_journal"),
