@@ -9,8 +9,9 @@ from planyard.jobs.after_apply import has_after_apply
 from planyard.jobs.commands import end_gate_run
 from planyard.jobs.job import Job
 from planyard.landing.adoption import adopt_migrations
-from planyard.landing.collect import Collector, freeze
+from planyard.landing.collect import Collector
 from planyard.landing.direct_migration import DirectMigration
+from planyard.landing.freezing import freeze_leader
 from planyard.landing.gates import Gates
 from planyard.landing.into_parent import follow_destination
 from planyard.landing.land import land, resume
@@ -33,7 +34,7 @@ def _land(job: Job, request: ApplyRequested) -> Entry:
     with Collector(job) as collector:
         gates = Gates(job, collector)
         with job.turn_for_commands(needed=gates.exist):
-            leader = freeze(job, job.plan, job.sandboxes, request, collector.approvals)
+            leader = freeze_leader(job, request, collector.approvals)
             try:
                 return land(leader, collector, gates if gates.exist else None, job.journal)
             finally:

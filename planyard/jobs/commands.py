@@ -184,8 +184,9 @@ def tear_down_opened(job: Job) -> list[str]:
 
 
 def end_gate_run(job: Job) -> list[str]:
-    """Stop, tear down and remove what is left of a gate that broke off. Returns warnings."""
+    """Stop, tear down and remove what is left of a gate or a batch that broke off. Returns warnings."""
     processes.stop(job.sandboxes.gate_site.services)
     warnings = tear_down(job, job.sandboxes.gate_site)
     job.sandboxes.remove_gate_sandboxes()
+    disk.remove(job.sandboxes.site.members)
     return [f"for the gate, {warning}" for warning in warnings]

@@ -1,6 +1,6 @@
 """Collects the members of a batch: freezes the leader, and takes along the plans that wait behind it."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from dataclasses import replace
@@ -8,27 +8,30 @@ from functools import cached_property
 from itertools import takewhile
 from typing import Any
 
-from planyard import processes
-from planyard.errors import CommandRunning, PlanyardError
-from planyard.events.outcomes import ApplyFailed
-from planyard.events.requests import ApplyRequested
-from planyard.events.values import Error
+import structlog
+
+from planyard.errors import PlanyardError
 from planyard.jobs import migrate
 from planyard.jobs.configured import Configured
 from planyard.jobs.job import Job
-from planyard.landing import into_parent
+from planyard.landing import into_parent, sent_work
 from planyard.landing.approval import Approvals
 from planyard.landing.batch import Member
-from planyard.landing.reviewed import expected_checkpoint
+from planyard.landing.freezing import freeze, refusal, send, store_of
+from planyard.parcels.store import ParcelStore
 from planyard.plans.queue import family_order, line
+from planyard.plans.queue.frozen import are_as_taken, offer, standings
 from planyard.plans.queue.line import Waiting
 from planyard.plans.records import Plan
 from planyard.projects import finding
 from planyard.sandbox.capabilities import Stackable
 from planyard.sandbox.files.scanners import Scanners
-from planyard.sandbox.host import locks
+from planyard.sandbox.host import disk, locks
 from planyard.sandbox.manager import SandboxManager
 from planyard.sandbox.parallel import explain
+from planyard.sandbox.portable import NeedsItsSandbox
+
+log = structlog.get_logger(__name__)
 
 LARGEST_BATCH = 128
 # After this many attempts the leader lands alone, in case it is another member that crashes the worker.
@@ -36,29 +39,12 @@ _ATTEMPTS_IN_COMPANY = 3
 _THREADS = 4
 
 
-def freeze(job: Job, plan: Plan, sandboxes: SandboxManager, request: ApplyRequested, approvals: Approvals) -> Member:
-    """Take the snapshots that a plan's apply will carry.
-
-    Raises CommandRunning while one could still change them, and NotApproved unless they have the approval they need.
-    """
-    expected = expected_checkpoint(job, plan, sandboxes, request.expect)  # before a mistyped one can stop anything
-    if needs_approval := approvals.required(plan):
-        approvals.check_given(plan)
-    if request.stop:
-        sandboxes.stop_commands()
-    if running := processes.running(sandboxes.site.commands):
-        raise CommandRunning(
-            f"a command is still running under `exec` (process {running[0].pid})",
-            hint="let it finish, or end it with `planyard apply --stop`",
-        )
-    changed = sandboxes.freeze_all(expected)
-    if needs_approval:
-        approvals.check_frozen(plan, sandboxes)
-    return Member(sandboxes, plan.commit_message(request.message), changed)
-
-
 class Collector(ExitStack):
-    """The leader's hold on the plans behind it in line. It keeps their locks, so no other worker touches them."""
+    """The leader's hold on the plans behind it in line.
+
+    It keeps the lock of each plan that it freezes, so no other worker touches that. A plan whose work it reads from
+    the store has no lock, and the transaction that writes the journal checks that its work is still the same.
+    """
 
     def __init__(self, job: Job) -> None:
         super().__init__()
@@ -66,7 +52,9 @@ class Collector(ExitStack):
         self.configured = Configured(job.config)
         self.approvals = Approvals(job)
         self._scanners = self.enter_context(closing(Scanners()))
-        self._held: dict[str, tuple[Waiting, ExitStack]] = {}
+        self._store, self._patience = store_of(job), sent_work.Patience(job)
+        self.callback(disk.remove, job.sandboxes.site.members)
+        self._held: dict[str, ExitStack] = {}
         # The sequence of the last request that was taken along, or None once no more can be.
         self._last: int | None = job.work.sequence
 
@@ -85,9 +73,9 @@ class Collector(ExitStack):
     def refuse(self, errors: Mapping[str, PlanyardError]) -> None:
         """Record each of these plans' errors as its outcome, and let go of it."""
         for plan, error in errors.items():
-            waiting, lock = self._held.pop(plan)
-            self.job.work.refuse(waiting, ApplyFailed(error=Error.of(error).about(plan, "was not applied")))
-            lock.close()
+            if not isinstance(error, NeedsItsSandbox):
+                self.job.work.refuse(self.job.work.taken[plan], refusal(plan, error))
+            self._held.pop(plan).close()
             self.job.announce()
 
     def save_destination(self) -> dict[str, Any]:
@@ -122,39 +110,57 @@ class Collector(ExitStack):
         room = min(len(self._held) + _THREADS, LARGEST_BATCH - 1 - len(self._held))
         with self.job.work.database.reading() as connection:
             waiting = line.behind(connection, self.job.plan, sequence, room) if room else []
-        taken = list(takewhile(self._take, waiting))
-        self._last = taken[-1].sequence if taken and len(taken) == len(waiting) else None
+        seen = list(takewhile(lambda one: self._take(one, waiting), waiting))
+        self._patience.end()
+        self._last = seen[-1].sequence if seen and len(seen) == len(waiting) else None
+        taken = [self.job.work.taken[one.plan.id] for one in seen if one.plan.id in self._held]
         with ThreadPoolExecutor(_THREADS) as pool:
             results = list(pool.map(self._freeze, taken))
         members = []
         for place, frozen in enumerate(results):
             if isinstance(frozen, PlanyardError):
                 self.refuse({taken[place].plan.id: frozen})
-            elif frozen.can_follow:
+            elif frozen and frozen.can_follow:
                 members.append(frozen)
             else:  # it will lead the next batch, and no later plan may pass it
                 for left in taken[place:]:
-                    self._held.pop(left.plan.id)[1].close()
+                    self._held.pop(left.plan.id).close()
                 self._last = None
                 break
         return members
 
-    def _take(self, waiting: Waiting) -> bool:
-        """Take a plan's lock, if it is free, has the leader's gates and migrations, and waits for no child."""
+    def _take(self, waiting: Waiting, among: Sequence[Waiting]) -> bool:
+        """Get hold of a plan's work, by its parcel or its lock, and say whether the batch can go on past it.
+
+        It must have the leader's gates and migrations, and wait for no child. One that has left the line is passed.
+        """
         job, plan = self.job, waiting.plan
         if _gates_of(self.configured, plan) != self._leaders_gates or self._has_other_projects(plan):
             return False
         job.work.met.add(plan.id)
-        lock = self.enter_context(ExitStack())
+        while True:
+            with ExitStack() as lock:
+                is_locked = plan.host == job.plan.host and not plan.arriving and self._lock(plan, lock)
+                with job.work.database.reading() as connection:
+                    if family_order.child_ahead(connection, plan.id, waiting.sequence):
+                        return False
+                    standing = standings(connection, [waiting.sequence]).get(waiting.sequence)
+                if not standing:
+                    return True
+                if standing.parcel or (is_locked and standing.host == plan.host):
+                    job.work.taken[plan.id] = replace(waiting, parcel=standing.parcel)
+                    self._held[plan.id] = self.enter_context(ExitStack() if standing.parcel else lock.pop_all())
+                    return True
+            if not standing.step or standing.host_is_down or not self._patience.wait(waiting, among):
+                return False
+
+    def _lock(self, plan: Plan, holder: ExitStack) -> bool:
+        # With a store, whoever has the lock may well be freezing the plan, which is waited for in another way.
+        patience = 0.1 if self._store else 1
         try:
-            lock.enter_context(locks.hold(job.sandboxes.site.home.plan_lock(plan.id), patience=1))
+            holder.enter_context(locks.hold(self.job.sandboxes.site.home.plan_lock(plan.id), patience=patience))
         except locks.Busy:
             return False
-        with job.work.database.reading() as connection:
-            if family_order.child_ahead(connection, plan.id, waiting.sequence):
-                lock.close()
-                return False
-        self._held[plan.id] = waiting, lock
         return True
 
     def _has_other_projects(self, plan: Plan) -> bool:
@@ -165,14 +171,30 @@ class Collector(ExitStack):
         home = job.sandboxes.site.home
         return bool(finding.of_resources(plan.resources, home).keys() - finding.of_resources(job.plan.resources, home))
 
-    def _freeze(self, waiting: Waiting) -> Member | PlanyardError:
-        plan = waiting.plan
-        site = replace(self.job.sandboxes.site, plan=plan.id, baseline=plan.base)
+    def _freeze(self, waiting: Waiting) -> Member | PlanyardError | None:
+        """Return a plan's frozen work or its refusal, or None if the work cannot go through the store."""
+        job, plan = self.job, waiting.plan
         try:
-            with self._scanners.in_use():
-                return freeze(self.job, plan, SandboxManager(site, plan.resources), waiting.request, self.approvals)
+            if waiting.parcel:
+                return self._store and sent_work.read(job, self._store, waiting, waiting.parcel, self.approvals)
+            try:
+                with self._scanners.in_use():
+                    sandboxes = SandboxManager(sent_work.site_of(job, plan), plan.resources)
+                    member = freeze(job, plan, sandboxes, waiting.request, self.approvals)
+            except (PlanyardError, OSError) as error:
+                return explain(error)
+            return member if not self._store or self._send(self._store, waiting, member) else None
         except (PlanyardError, OSError) as error:
-            return explain(error)
+            log.warning("a plan ends the batch, and will lead the next", member=plan.id, cause=explain(error).message)
+            return None
+
+    def _send(self, store: ParcelStore, waiting: Waiting, member: Member) -> bool:
+        """Send the work of a plan that was frozen here, and say whether that plan still waits on this host."""
+        parcels = send(store, waiting.plan, member, self.approvals)
+        with self.job.work.transaction() as (connection, _):
+            if is_ours := are_as_taken(connection, [waiting]):
+                offer(connection, waiting.plan.id, waiting.sequence, parcels)
+        return is_ours
 
 
 def _gates_of(configured: Configured, plan: Plan) -> set[tuple[str, str]]:

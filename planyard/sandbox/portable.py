@@ -10,12 +10,17 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TypeVar
 
+from planyard.errors import Unsupported
 from planyard.events.values import SandboxRef
 from planyard.sandbox.interface import Sandbox
 from planyard.sandbox.parallel import each
 
 Parcel = Mapping[str, Path | bytes]
 S = TypeVar("S", bound=Sandbox)
+
+
+class NeedsItsSandbox(Unsupported):
+    """Unpacked work was not merged, but may yet merge on its own host. So its plan is not refused."""
 
 
 class Movable(Sandbox):
@@ -67,11 +72,14 @@ class Sendable(Sandbox):
 
     @abstractmethod
     def pack_frozen(self) -> Parcel:
-        """Pack the work that `freeze` has taken."""
+        """Pack the work that `freeze` has taken. Raises Unsupported if only this host can land it."""
 
     @abstractmethod
     def unpack_frozen(self, parcel: Path) -> None:
         """Make only the records that `Stack.add`, `prepare_apply` and `Landed.keep` need, and no sandbox."""
+
+    def prepare_to_stack(self) -> None:
+        """Get from the source what stacking the unpacked work needs. Raises if this host cannot land it."""
 
 
 class Resumable(Sandbox):

@@ -17,7 +17,7 @@ from planyard.handlers.table import HANDLERS, Handling
 from planyard.jobs import arrivals, projects, relatives, saving, takeover
 from planyard.jobs.job import Job
 from planyard.plans import family, records
-from planyard.plans.queue import assignment, family_order, line, running, trouble, waits
+from planyard.plans.queue import assignment, family_order, frozen, line, running, trouble, waits
 from planyard.plans.queue.assignment import Assignment, StartOver, Superseded
 from planyard.plans.store.tables import plans
 from planyard.plans.yard import Yard
@@ -25,7 +25,7 @@ from planyard.projects import merging
 from planyard.sandbox.host.locks import Busy
 from planyard.sandbox.host.site import Site, host_mark
 from planyard.sandbox.parallel import explain
-from planyard.workers import moved_plans
+from planyard.workers import freezing, moved_plans
 from planyard.workers.journal import SqlJournal
 from planyard.workers.plan_locks import holding
 
@@ -51,15 +51,19 @@ def wake(yard: Yard, plan: str) -> None:
 
 def _work_off(yard: Yard, plan: str) -> None:
     with yard.database.reading() as connection:
-        # A plan that waits in line returns without taking its lock, which the head of the line may want.
-        if assignment.is_held_back(connection, plan):
+        # A plan that waits in line takes its lock only to be frozen, as the head of the line may want it.
+        is_held_back = assignment.is_held_back(connection, plan)
+        if is_held_back and not (yard.fleet and frozen.is_owed(connection, plan)):
             return
     with suppress(Busy):
         while True:
             with holding(yard, plan):
                 if yard.fleet:
                     _tidy_up_abandoned(yard, plan)
-                if work := assignment.take(yard.database, plan, yard.host):
+                if is_held_back:
+                    is_held_back = False
+                    freezing.freeze_waiting(yard, plan, lambda work: _job(yard, work, HANDLERS[ApplyRequested]))
+                elif work := assignment.take(yard.database, plan, yard.host):
                     if not _attempt(yard, work):
                         return
                     _wake_those_waiting(yard, work)

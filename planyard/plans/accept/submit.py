@@ -21,7 +21,7 @@ from planyard.plans.accept import approving, cancelling, forking, moving, nestin
 from planyard.plans.accept.reach import Reach
 from planyard.plans.fleet import tokens
 from planyard.plans.fleet.placement import FleetPlacement, Placement
-from planyard.plans.queue import assignment, line
+from planyard.plans.queue import assignment, frozen, line
 from planyard.plans.records import Plan
 from planyard.plans.store import log, tables
 from planyard.plans.transitions import enqueue, record_event
@@ -155,10 +155,10 @@ def _store(connection: Connection, yard: Yard, examined: Examined) -> tuple[int,
     # A fork that must wait for its original's checkpoint is woken by that plan.
     if isinstance(fork := examined.request, requests.ForkRequested) and not fork.checkpoint:
         return sequence, fork.plan
-    # An apply that must wait in line is woken by the plan ahead of it.
+    # An apply that must wait in line is woken by the plan ahead of it, unless it is to be frozen meanwhile.
     is_apply = submission.type == requests.ApplyRequested.event_type
     must_wait = is_apply and assignment.is_held_back(connection, submission.subject)
-    return sequence, None if must_wait else submission.subject
+    return sequence, None if must_wait and not frozen.is_owed(connection, submission.subject) else submission.subject
 
 
 def _as_fault(submission: Submission, error: Exception) -> PlanyardError:
@@ -201,6 +201,8 @@ def _accept(connection: Connection, yard: Yard, examined: Examined) -> int:
         lanes = line.lanes_into(into) if into else examined.lanes
         # The lanes are None only if a worker has made the plan open since, so its sources have just answered.
         line.join(connection, plan, sequence, probing.lanes_of(plan) if lanes is None else lanes)
+        if yard.fleet and settings.store.url and not into:
+            frozen.mark(connection, sequence, frozen.DUE)
     return sequence
 
 

@@ -17,7 +17,7 @@ from planyard.events.envelope import Payload
 from planyard.events.requests import REQUESTS, ApplyRequested, ResolveRequested
 from planyard.events.values import Error, Resource
 from planyard.plans import family, parcels, receipts, records, states
-from planyard.plans.queue import holds, line
+from planyard.plans.queue import frozen, holds, line
 from planyard.plans.queue.line import Waiting
 from planyard.plans.records import Plan
 from planyard.plans.store import clock
@@ -63,7 +63,7 @@ _RESOLVES = select(requests.c.sequence).where(
 _DUE = (
     select(plans.c.host, plans.c.id)
     .join(requests, requests.c.subject == plans.c.id)
-    .where(_pending, ~line.HELD_BACK, ~records.IS_UNREACHABLE)
+    .where(_pending, ~line.HELD_BACK | frozen.IS_OWED, ~records.IS_UNREACHABLE)
     .where((requests.c.due_at <= bindparam("now")) | (requests.c.due_at > bindparam("latest")))
     .order_by(requests.c.sequence)
 )
@@ -100,6 +100,8 @@ class Assignment:
     # Whether an earlier attempt has already written the journal.
     resumed: bool = False
     met: set[str] = field(default_factory=set)
+    # The plans whose work it has taken along, by id.
+    taken: dict[str, Waiting] = field(default_factory=dict)
 
     def finish(
         self, outcome: Payload, *, leaving_its_attempt: bool = False, also: Callable[[Connection], None] | None = None
@@ -134,10 +136,10 @@ class Assignment:
                 self.met.add(row.plan_id)
 
     def refuse(self, member: Waiting, outcome: outcomes.Failure) -> None:
-        """Record the failure of a plan that waits behind this one. If it is cancelled, its own worker does that."""
+        """Record the failure of a plan that waits behind this one, unless it is cancelled or has gone on without it."""
         with self._writing() as (connection, _):
-            plan = records.get(connection, member.plan.id)
-            if plan.state == "applying" and line.oldest_request(connection, plan.id).sequence == member.sequence:
+            if frozen.are_as_taken(connection, [member]):
+                plan = records.get(connection, member.plan.id)
                 _record_outcome(connection, plan, member.sequence, member.asked, outcome)
 
     def notify(self, notice: outcomes.Failure, *, unless_given_up: bool = False) -> None:
@@ -205,6 +207,9 @@ class Assignment:
         with self._writing() as (connection, plan):
             members = entry.get("riders", {})  # their name in the stored entry
             self._check_wanted(connection, members)
+            # While this host counted as down, a member may have landed by itself, or been frozen anew.
+            if not frozen.are_as_taken(connection, [self.taken[each] for each in members if each in self.taken]):
+                raise StartOver
             if isinstance(self.request, ApplyRequested):
                 # This is the last word on where the work goes, and on whether the caller may send it there.
                 family.check_allowed(self.request, into := family.destination(connection, plan))
@@ -296,6 +301,8 @@ def take(database: Database, plan: str, host: str | None = None) -> Assignment |
         back_off = timedelta(seconds=min(0.25 * 2 ** min(row.attempts, 10), _LONGEST_BACK_OFF))
         attempt = {"attempts": row.attempts + 1, "waiting": False, "due_at": now() + back_off, "started_at": now()}
         connection.execute(_CHANGE_REQUEST, {"request": row.sequence, **attempt})
+        if row.frozen:  # no leader may take its work along any more, as it is about to be frozen anew
+            frozen.mark(connection, row.sequence, frozen.DUE)
         connection.execute(_RAISE_FENCE, {"plan": plan})
         request, resumed = _WORK[row.type].model_validate(row.data), _journal(connection, plan) is not None
         found = records.get(connection, plan)
@@ -344,6 +351,8 @@ def _record_outcome(connection: Connection, plan: Plan, sequence: int, asked: As
     connection.execute(_CHANGE_REQUEST, {"request": sequence, "outcome": int(event.sequence)})
     if isinstance(outcome, outcomes.PlanApplied | outcomes.ApplyFailed):
         line.leave(connection, sequence, landed=isinstance(outcome, outcomes.PlanApplied))
+    if isinstance(outcome, outcomes.ApplyFailed):
+        parcels.forget(connection, plan.id, "frozen")
     if event.type in _WORK:
         enqueue(connection, event)
 

@@ -77,6 +77,8 @@ class Waiting:
     sequence: int
     asked: Asked
     request: ApplyRequested
+    # The digest of its frozen work, once a leader has taken it along by way of the store.
+    parcel: str | None = None
 
 
 def lanes(plan: Plan) -> set[str]:
@@ -139,7 +141,9 @@ def behind(connection: Connection, leader: Plan, after: int, limit: int) -> list
     found = []
     for plan_id, sequence in later:
         plan, request = loaded[plan_id], oldest_request(connection, plan_id)
-        if (plan.host, _lanes_in_line(connection, plan_id), request.sequence) != (leader.host, wanted, sequence):
+        if (_lanes_in_line(connection, plan_id), request.sequence) != (wanted, sequence):
+            break
+        if plan.host != leader.host and not request.frozen:
             break
         found.append(Waiting(plan, sequence, asking(request), ApplyRequested.model_validate(request.data)))
     return found

@@ -146,6 +146,8 @@ requests = Table(
     Column("traceparent", Text),
     # When the request's last attempt began.
     Column("started_at", Time),
+    # For an apply in a fleet with a store, how far its work is on the way there. `queue/frozen.py` has the steps.
+    Column("frozen", Text),
     Index("requests_by_outcome", "outcome"),
     UniqueConstraint("subject", "type", "id", name="requests_act_once"),
     Index(

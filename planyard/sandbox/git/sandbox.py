@@ -18,7 +18,6 @@ from planyard.sandbox.capabilities import (
     Refreshable,
     Revertible,
     Stack,
-    Stackable,
     Trailing,
 )
 from planyard.sandbox.git.apply.branch_move import BranchMove, Target
@@ -40,12 +39,13 @@ from planyard.sandbox.git.plumbing.runner import Git
 from planyard.sandbox.git.refresh.from_parent import FromParent
 from planyard.sandbox.git.refresh.prepare import Refresh
 from planyard.sandbox.git.review import blobs, diffs, push
+from planyard.sandbox.git.sending.sandbox import SendingSandbox
 from planyard.sandbox.git.worktree.baseline import GitBaseline
 from planyard.sandbox.host import disk
 from planyard.sandbox.interface import Change
 
 
-class GitSandbox(NestingWorktree, Contested, Refreshable, Revertible, Stackable, Pushable, Trailing):
+class GitSandbox(SendingSandbox, NestingWorktree, Contested, Refreshable, Revertible, Pushable, Trailing):
     """A sandbox of a local repository, whose work can be shown, refreshed, pushed, applied and reverted.
 
     It inherits the worktree and its checkpoints from `WorktreeSandbox`, and freezing from `CapturingSandbox`.
@@ -121,11 +121,6 @@ class GitSandbox(NestingWorktree, Contested, Refreshable, Revertible, Stackable,
 
     def stack(self) -> Stack:
         return ParentStack(self, self.into) if self.into else GitStack(self, self.target)
-
-    def prepare_apply(self, attempt: Path, message: str) -> Applied:
-        stack = self.stack()
-        stack.add(0, self, message)
-        return stack.prepare(1, attempt)[0]
 
     def prepared_apply(self, attempt: Path) -> Change:
         if self.into:

@@ -45,13 +45,15 @@ class Site:
     seed: str = ""
     # In a fleet with a store, what `host_mark` gives for this host.
     host: str = ""
+    # The folder of a site that only stands in for the plan's own, as in the batch of a leader on another host.
+    elsewhere: Path | None = None
 
     # With this file a plan's folder can be cleaned up even if its yard has forgotten it.
     RESOURCES: ClassVar[str] = "resources.json"
 
     @property
     def folder(self) -> Path:
-        return self.home.plans / self.plan / ("trial" if self.is_for_gate else "")
+        return (self.elsewhere or self.home.plans / self.plan) / ("trial" if self.is_for_gate else "")
 
     @property
     def commands(self) -> Path:
@@ -67,6 +69,11 @@ class Site:
     def migrations(self) -> Path:
         """Return the register of the `migrate` commands. One that fails is stopped without the services."""
         return self.folder / "migrations"
+
+    @property
+    def members(self) -> Path:
+        """Return the folder in which a leader unpacks the work of its batch's other plans, each in a site."""
+        return self.folder / "members"
 
     @property
     def sandboxes(self) -> Path:

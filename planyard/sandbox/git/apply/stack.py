@@ -2,6 +2,7 @@
 
 from collections import Counter
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 from typing import cast
 
@@ -23,7 +24,7 @@ from planyard.sandbox.git.plumbing.memory import Memory
 from planyard.sandbox.git.plumbing.objects import quarantine
 from planyard.sandbox.git.plumbing.runner import Git
 from planyard.sandbox.git.review import diffs
-from planyard.sandbox.git.worktree import shared_directory
+from planyard.sandbox.git.worktree.shared_directory import SharedState
 from planyard.sandbox.host import disk
 from planyard.sandbox.interface import Sandbox
 from planyard.sandbox.parallel import both
@@ -106,11 +107,11 @@ class GitStack:
         git, plans = self._first.frozen.git.using(GIT_OBJECT_DIRECTORY=self._objects), self._plans[:count]
         steps = list(zip(plans, self._commits, self._commits[1:], strict=False))
         committing = [plan.site.plan for plan, before, after in steps if before != after]
-        sharing = {plan.site.plan: plan.records for plan in plans if plan.shares_git_directory}
+        read = cache(SharedState.read)
         move, taken = BranchMove(self._target, attempt), self._taken(count)
         whole, of_the_repository = both(
             lambda: move.prepare(git, self.source_version, self._commits[count], committing, dirty=[*taken.values()]),
-            lambda: shared_directory.warnings_of_each(sharing),
+            lambda: {plan.site.plan: plan.shared_warnings(read) for plan in plans},
         )
         arrivals.announce(self._first.site, [plan.site.plan for plan in plans], taken)
         applied = []
@@ -118,7 +119,7 @@ class GitStack:
         for (plan, before, after), changed, warnings in zip(steps, of_each, self._warnings, strict=False):
             counts = Counter(kind_of_change(*sides) for sides in changed.values())
             moved = {"branch": plan.link.branch, "before": before, "after": after}
-            beside = diffs.links_out(git, changed, plan.path) + of_the_repository.get(plan.site.plan, [])
+            beside = diffs.links_out(git, changed, plan.path) + of_the_repository[plan.site.plan]
             beside += dirty_checkouts.warnings(taken[after], whole, move.takeovers) if before != after in taken else []
             said = {"warnings": warnings + beside}
             applied.append(Applied.model_validate({**counts, **moved, **said, **LeftOut.listing(plan.frozen.left_out)}))

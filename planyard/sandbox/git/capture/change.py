@@ -168,6 +168,11 @@ class Assessor:
         withheld = {path: new for path, (old, new) in differing.items() if self._is_withheld(path, is_new=old is None)}
         return trees.edited(git, tree, withheld)
 
+    def hold_included_files(self, git: Git, commits: list[str]) -> bool:
+        """Say whether these commits add a file that `include` or `install` made, or change one that is private."""
+        changed = changes_in(git, commits) if commits and self.patterns.includes_anything else ()
+        return any((old is None and self.patterns.included(path)) or self.is_private(path) for path, old, _ in changed)
+
     def _hold_withheld_files(self, git: Git, commits: list[str]) -> bool:
         if not self._withholds_anything:
             return False

@@ -3,11 +3,40 @@
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import msgspec
+
 from planyard.sandbox.git.plumbing import history, merges
 from planyard.sandbox.git.plumbing.history import is_ancestor
+from planyard.sandbox.git.plumbing.reflogs import Move
 from planyard.sandbox.git.plumbing.runner import Git
 from planyard.sandbox.git.worktree.reflogs import Reflogs
 from planyard.sandbox.host import disk
+
+# The record of the commits that an apply has offered to the branch.
+OFFERED = "offered"
+
+
+class ReadReflogs(msgspec.Struct):
+    """The answers that a plan's `Reflogs` gave, for a host that lacks the logs."""
+
+    first_origin: str
+    are_lost: bool
+    tips: set[str]
+    made: set[str]
+    moves_without_files: list[Move] | None
+
+    @classmethod
+    def of(cls, logs: Reflogs) -> "ReadReflogs":
+        return cls(logs.first_origin, logs.are_lost, logs.branch_tips(), logs.made_in_the_sandbox(), logs.resets())
+
+    def branch_tips(self) -> set[str]:
+        return self.tips
+
+    def made_in_the_sandbox(self) -> set[str]:
+        return self.made
+
+    def resets(self) -> list[Move] | None:
+        return self.moves_without_files
 
 
 @dataclass(frozen=True)
@@ -42,7 +71,7 @@ class Tracer:
 
     plan: str
     origin: str
-    reflogs: Reflogs
+    reflogs: Reflogs | ReadReflogs
     records: Path
 
     def trace(self, git: Git, head: str | None, tip: str, on_branch: frozenset[str]) -> Lineage:
@@ -56,7 +85,7 @@ class Tracer:
         # After an undo by a new commit, the branch has the plan's commits but not their changes.
         commits = history.graph(git, head, but=self.origin) if self._was_undone(git, head, tip) else off_the_branch
         of_the_branch = gone.keys() | (commits.keys() - off_the_branch.keys())
-        made = self._offered() | self.reflogs.made_in_the_sandbox() if of_the_branch else set()
+        made = self.offered() | self.reflogs.made_in_the_sandbox() if of_the_branch else set()
         own: dict[str, list[str]] = {}
         for commit, parents in commits.items():
             if commit not in of_the_branch or commit in made or own.keys() & parents:
@@ -76,15 +105,15 @@ class Tracer:
 
     def note_offered(self, commits: list[str]) -> None:
         """Record the commits that an apply is about to put on the branch, which stay the plan's if it is undone."""
-        if commits and not (earlier := self._offered()).issuperset(commits):
+        if commits and not (earlier := self.offered()).issuperset(commits):
             disk.save(self._offered_file, earlier.union(commits))
 
-    def _offered(self) -> set[str]:
+    def offered(self) -> set[str]:
         return disk.load(self._offered_file, set[str]) if self._offered_file.exists() else set()
 
     @property
     def _offered_file(self) -> Path:
-        return self.records / "offered"
+        return self.records / OFFERED
 
     def _was_undone(self, git: Git, head: str, tip: str) -> bool:
         return head != self.origin and history.has_trailer(git, f"Planyard-Undo: {self.plan}", tip, but=head)

@@ -1,5 +1,6 @@
 """Adds to a plan's worktree the reading and freezing of its work."""
 
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
@@ -9,10 +10,13 @@ from planyard.sandbox.files.sandbox import FileSandbox
 from planyard.sandbox.git.capture.change import Assessor
 from planyard.sandbox.git.capture.frozen import Frozen
 from planyard.sandbox.git.capture.inheritance import ChildTracer
-from planyard.sandbox.git.capture.lineage import Tracer
+from planyard.sandbox.git.capture.lineage import ReadReflogs, Tracer
 from planyard.sandbox.git.capture.push_record import Pushes
 from planyard.sandbox.git.capture.work import WorkReader, still_differing
 from planyard.sandbox.git.dirty.sandbox import DirtyWorktree
+from planyard.sandbox.git.worktree import shared_directory
+from planyard.sandbox.git.worktree.reflogs import Reflogs
+from planyard.sandbox.git.worktree.shared_directory import SharedState
 from planyard.sandbox.host import disk
 from planyard.sandbox.interface import FROZEN
 from planyard.sandbox.parallel import both
@@ -30,8 +34,11 @@ class CapturingSandbox(DirtyWorktree, Nameable):
 
     @property
     def assessor(self) -> Assessor:
+        return self.assessor_with(self.reflogs)
+
+    def assessor_with(self, reflogs: Reflogs | ReadReflogs) -> Assessor:
         baseline = self.baseline
-        tracer = Tracer(self.site.plan, baseline.origin, self.reflogs, self.records)
+        tracer = Tracer(self.site.plan, baseline.origin, reflogs, self.records)
         if baseline.inherited:
             tracer = ChildTracer(
                 tracer.plan, tracer.origin, tracer.reflogs, self.records, baseline.inherited, self.is_aimed
@@ -44,6 +51,10 @@ class CapturingSandbox(DirtyWorktree, Nameable):
     def is_aimed(self) -> bool:
         """Whether the work goes to an ancestor's sandbox, and not to the branch."""
         return isinstance(self, Nestable) and self.into is not None
+
+    def shared_warnings(self, read: Callable[[Path, str], SharedState]) -> list[str]:
+        """Warn of what has changed in the git directory that the sandbox shares, which `read` reads."""
+        return shared_directory.warnings(self.records, self.site.plan, read) if self.shares_git_directory else []
 
     def _is_private(self, path: bytes) -> bool:
         """Return whether an included file was rewritten for this sandbox. It stays so even if the branch tracks it."""

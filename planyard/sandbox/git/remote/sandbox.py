@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import cast
 
 from planyard import sources
-from planyard.errors import BadSource, Conflict, PlanyardError
+from planyard.errors import BadSource, Conflict, NotFound, PlanyardError
 from planyard.events.values import Applied, Diff, SandboxRef, Side
 from planyard.sandbox.capabilities import Landed, Stack
 from planyard.sandbox.git.apply import gate_checkout
@@ -18,7 +18,7 @@ from planyard.sandbox.git.apply.stack import GitStack
 from planyard.sandbox.git.plumbing import origin
 from planyard.sandbox.git.plumbing.network import RemoteFailed
 from planyard.sandbox.git.plumbing.objects import resolve
-from planyard.sandbox.git.plumbing.refs import is_branch_name
+from planyard.sandbox.git.plumbing.refs import is_branch_name, tip_of
 from planyard.sandbox.git.plumbing.runner import Git
 from planyard.sandbox.git.remote.branch_push import BranchPush
 from planyard.sandbox.git.remote.mirrors import Mirror
@@ -95,8 +95,22 @@ class RemoteSandbox(GitSandbox, Resumable):
                 f"the branch {target.branch!r} no longer exists on {self.resource.source}",
                 hint=f"make it again (git push origin {self.link.origin[:12]}:refs/heads/{target.branch})",
             )
-        target.repository.set_refs({target.ref: (tip, None)}, "planyard: fetch")
+        if self.sent:  # no clean-up would remove a stand-in's ref
+            self._fetched = tip
+        else:
+            target.repository.set_refs({target.ref: (tip, None)}, "planyard: fetch")
         return tip
+
+    def tip(self) -> str:
+        return self._fetched if self.sent else super().tip()
+
+    def repository_holding(self, branch: str, commit: str) -> Path:
+        mirror = self.mirror
+        with mirror.using():
+            is_last_seen = tip_of(mirror.git, mirror.path, f"refs/remotes/{origin.NAME}/{branch}") == commit
+            if not (is_last_seen or mirror.holds(commit) or (mirror.fetch(branch) and mirror.holds(commit))):
+                raise NotFound(f"{branch} on {self.resource.source} no longer has the commit {commit[:12]}")
+        return mirror.path.resolve()
 
     @property
     def branch_as_seen(self) -> str:

@@ -8,9 +8,8 @@ import hashlib
 import os
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import suppress
-from functools import cache
 from pathlib import Path
 
 import msgspec
@@ -75,18 +74,9 @@ def of_earlier_plans(home: Home, records: Path) -> Iterator[tuple[str, SharedSta
                 yield record.parents[2].name, found
 
 
-def warnings(records: Path, plan: str) -> list[str]:
-    """Return one warning that names all the changes, or none."""
-    return warnings_of_each({plan: records})[plan]
-
-
-def warnings_of_each(records: Mapping[str, Path]) -> dict[str, list[str]]:
-    """Return the `warnings` of several plans, given the records of each. A repository is read once for all."""
-    read = cache(SharedState.read)
-    return {
-        plan: _compared(then, read(Path(then.common), then.branch).for_plan(plan)) if (then := at_open(folder)) else []
-        for plan, folder in records.items()
-    }
+def warnings(records: Path, plan: str, read: Callable[[Path, str], SharedState] = SharedState.read) -> list[str]:
+    """Return one warning that names all the changes, or none. A batch has a `read` that asks git once for all plans."""
+    return _compared(then, read(Path(then.common), then.branch).for_plan(plan)) if (then := at_open(records)) else []
 
 
 def _compared(then: SharedState, now: SharedState) -> list[str]:

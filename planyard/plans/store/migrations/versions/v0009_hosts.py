@@ -15,6 +15,7 @@ def upgrade() -> None:
         sa.Column("digest", sa.Text, nullable=False),
         sa.Column("created_at", sa.DateTime, nullable=False),
     )
+    op.add_column("requests", sa.Column("frozen", sa.Text))
     op.add_column("plans", sa.Column("moves", sa.Integer, nullable=False, server_default="0"))
     op.add_column("plans", sa.Column("move", sa.JSON))
     op.add_column("plans", sa.Column("kept_work", sa.JSON, nullable=False, server_default="[]"))
