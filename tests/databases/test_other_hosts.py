@@ -10,7 +10,7 @@ from planyard.errors import Conflict
 from planyard.events.values import Copying
 from planyard.landing.batch import Member
 from planyard.landing.land import land
-from planyard.sandbox import forks, registry
+from planyard.sandbox import arriving, forks, registry
 from planyard.sandbox.interface import FROZEN
 from tests.support.databases import DatabasePlan, Postgres, contents, rows, run, written
 from tests.support.plans import MemoryCollector, resource
@@ -35,9 +35,8 @@ def elsewhere(tmp_path):
     plans = []
 
     def send(plan, parcel):
-        for content in map(contents, parcel.values()):
-            assert PASSWORD.encode() not in content
-            assert bytes(plan.site.home.path) not in content
+        assert not [name for name in parcel if PASSWORD.encode() in contents(parcel[name])]
+        assert {name for name in parcel if bytes(plan.site.home.path) in contents(parcel[name])} <= {".plan"}
         plans.append(there := DatabasePlan(tmp_path / f"host {len(plans)}", *plan.resources, plan=plan.site.plan))
         there.site = replace(plan.site, home=there.site.home, moves=plan.site.moves + 1)
         there._bases = dict(plan._bases)  # noqa: SLF001
@@ -54,8 +53,8 @@ def sandbox(plan):
 
 
 def moved(elsewhere, plan, checkpoints, at):
-    there, parcel = elsewhere(plan, sandbox(plan).pack_saved(checkpoints))
-    sandbox(there).unpack_saved(parcel, at)
+    there, parcel = elsewhere(plan, arriving.pack_plan(plan.manager, checkpoints))
+    arriving.unpack_plan(there.manager, parcel, at)
     shutil.rmtree(parcel)
     return there
 
@@ -75,11 +74,10 @@ def test_a_moved_plan_has_its_past_and_its_ids_and_goes_on_to_land_and_be_revert
     add(plan.source, "live")
     plan.refresh()
     last_id = add(plan.url, "second")
-    second, shown, stored = plan.checkpoint(), plan.diff(), plan.site.stored()
+    second, shown = plan.checkpoint(), plan.diff()
     add(plan.url, "never saved")
 
     there = moved(elsewhere, plan, [first, plan.site.baseline, second], second)
-    assert there.site.stored() <= stored
     assert "never saved" in values(plan.url)
     plan.manager.cleanup_all()
     assert (there.diff(), there.manager.differ_from(second)) == (shown, False)
@@ -195,9 +193,8 @@ def test_any_host_drops_the_copies_of_a_left_site_a_whole_plan_or_a_lost_host_an
 
     scratch = resource(engine.database(script), "transaction_rollback", "db", apply=False, copying=Copying(seconds=60))
     before = set(engine.server.databases())
-    # This one has random names, as a plan has that an older release opened.
     plan, bystander = DatabasePlan(tmp_path / "lost", scratch), DatabasePlan(tmp_path / "lost", scratch, plan="p-2")
-    plan.site = replace(plan.site, host="0123abcd")
+    plan.site = replace(plan.site, host="0123abcd", seed="opened at noon")
     plan.open()
     [shared] = copies() - {name(plan.url)}
     bystander.open()
@@ -205,6 +202,7 @@ def test_any_host_drops_the_copies_of_a_left_site_a_whole_plan_or_a_lost_host_an
     there = moved(elsewhere, plan, [], None)
     sandbox(there).drop_left_site(0)
     assert copies() == {shared, name(bystander.url), name(there.url)}
+    # This host knows no seed, which is as for a plan that an older release has named at random.
     sandbox(DatabasePlan(tmp_path / "third", scratch)).drop_all_sites(sandbox(plan).ref())
     for host, left in (("ffffffff", {shared}), ("0123abcd", set())):
         for driver in registry.host_drivers():

@@ -4,17 +4,11 @@ from abc import abstractmethod
 from collections.abc import Sequence
 from pathlib import Path
 
-import msgspec
-
 from planyard.sandbox.databases import packing, tokens
 from planyard.sandbox.databases.packing import Packing
 from planyard.sandbox.databases.sandbox import INHERITED, ORIGIN, START, DatabaseSandbox, Transaction
 from planyard.sandbox.host import disk
-from planyard.sandbox.interface import FROZEN
 from planyard.sandbox.portable import Movable, Parcel, Sendable
-
-# The record of which checkpoints a parcel has, oldest first.
-_CHECKPOINTS = "packed-checkpoints"
 
 
 class PortableDatabase(DatabaseSandbox[Transaction], Movable, Sendable):
@@ -22,22 +16,14 @@ class PortableDatabase(DatabaseSandbox[Transaction], Movable, Sendable):
 
     def pack_saved(self, checkpoints: Sequence[str]) -> Parcel:
         # Every baseline, as a fork stands on one that is none of its own checkpoints.
-        baselines = [file.name.removesuffix(".measured-from") for file in self.records.glob("*.measured-from")]
-        starts = [(self.records / f"{name}.measured-from").read_text() for name in baselines]
-        # An apply freezes no scratch copy.
-        held = [name for name in checkpoints if name != FROZEN or self._has_snapshot(FROZEN)]
-        packed = self._packing()
-        packed.add(_CHECKPOINTS, msgspec.msgpack.encode(held))
-        packed.add_matching(self.records, INHERITED, *(f"{name}.*" for name in (ORIGIN, START, *held, *starts)))
-        packed.add_matching(self.records, "*.measured-from", "*.warnings")
-        self._pack_snapshots(packed, [ORIGIN, START, *held, *starts])
+        starts = [file.read_text() for file in self.records.glob("*.measured-from")]
+        packed, names = self._packing(), [ORIGIN, START, *checkpoints, *starts]
+        packed.add_matching(self.records, *(f"{name}.*" for name in names), "*.measured-from", INHERITED)
+        self._pack_snapshots(packed, names)
         return packed.parcel()
 
     def unpack_saved(self, parcel: Path, checkpoint: str | None) -> list[str]:
         self._unpack(parcel, is_open=True)
-        held = disk.load(self.records / _CHECKPOINTS, list[str])
-        if checkpoint == FROZEN and FROZEN not in held:
-            checkpoint = held[-1] if held else None
         self._make_again(checkpoint or START)
         if self.is_inherited(checkpoint or START):
             self._spread_ids()
@@ -63,9 +49,6 @@ class PortableDatabase(DatabaseSandbox[Transaction], Movable, Sendable):
     def _unpack(self, parcel: Path, *, is_open: bool) -> None:  # noqa: ARG002
         """Put a parcel's files among the records. Unless it `is_open`, the plan's sandbox is on another host."""
         packing.unpack(parcel, self.records)
-
-    @abstractmethod
-    def _has_snapshot(self, name: str) -> bool: ...
 
     @abstractmethod
     def _pack_snapshots(self, packed: Packing, names: Sequence[str]) -> None:

@@ -28,7 +28,8 @@ def of(site: Site, resource: str) -> str:
         }
         if site.moves and not site.is_for_gate:
             keep_stem(site, resource)
-        digits = of_site(site, resource, site.moves)
+        own = folder / "records" / resource / FILE  # for a gate sandbox, that of the plan's own
+        digits = own.read_text()[:OF_SITE] if own.exists() else of_site(site, resource, site.moves)
         while (token := digits + secrets.token_hex(_DIGITS)[OF_SITE:_DIGITS]) in others:
             pass
         disk.write(file, token.encode())

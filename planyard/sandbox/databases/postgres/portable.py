@@ -79,9 +79,6 @@ class PortablePostgres(PortableDatabase[Connection], Resumable):
                 fencing.take_turn(connection, token)
             yield connection
 
-    def _has_snapshot(self, name: str) -> bool:
-        return self._snapshots.saved(name).folder.exists()
-
     def _pack_snapshots(self, packed: Packing, names: Sequence[str]) -> None:
         dumps = (pattern for name in names for pattern in (f"{name}.dump/*", f"{name}.*.dump/*"))
         packed.add_matching(self.records, *dumps, "copied/*", "ranges", self._snapshots.removable_columns.name)

@@ -50,9 +50,6 @@ class PortableSqlite(PortableDatabase[sqlite3.Connection]):
         IdRanges(self).restore(disk.load(self.records / _RANGES, Starts), is_open=is_open)
         self._snapshots.forget_stamps(FROZEN)
 
-    def _has_snapshot(self, name: str) -> bool:
-        return self._snapshots.saved(name).exists()
-
     def _pack_snapshots(self, packed: Packing, names: Sequence[str]) -> None:  # noqa: ARG002
         packed.add_matching(self.records, self._snapshots.reverted_columns.name)
 

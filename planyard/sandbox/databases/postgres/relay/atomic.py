@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
 from planyard.errors import MigrationFailed, SourceMoved, Unavailable
+from planyard.sandbox import fence
 from planyard.sandbox.databases.postgres import enums, event_triggers
 from planyard.sandbox.databases.postgres.relay import early_locks, enum_values, settings, writes
 from planyard.sandbox.databases.postgres.relay.backend import Backend, Rejected
@@ -37,6 +38,7 @@ class AtomicRun(Run):
             if target.marker:
                 token = target.marker.removeprefix(MARKER)
                 self._name = stack.enter_context(self._server.watchdog(backend.process, token))
+                fence.check()  # a host that has lost the plan must not commit enum values ahead
             backend.ask(settings.OWN, _FOR_PLANYARD)
             backend.ask(b"BEGIN ISOLATION LEVEL READ COMMITTED")
             [(self._began,)] = ask(self._own, "SELECT xact_start FROM pg_stat_activity WHERE pid = %s", backend.process)
