@@ -226,8 +226,20 @@ def test_a_write_to_a_members_row_during_the_gate_changes_nothing_and_is_a_confl
     assert [visits for *_, visits in shop(source)[0][:2]] == [1, 7]
 
 
+def test_plans_that_add_tables_share_a_batch_with_plans_that_change_rows(engine, plans_on):
+    source = engine.database(SHOP)
+    table = "CREATE TABLE {0} (id integer PRIMARY KEY, owner integer REFERENCES users); INSERT INTO {0} VALUES (1, {1})"
+    work = table.format("a", 2), "DELETE FROM users WHERE id = 2", table.format("a", 3), table.format("b", 4)
+    plans = first, _, _, last = plans_on(source, *work)
+    assert landed(stacked(*plans), plans) == [first, last]
+    assert rows(source, "SELECT a.owner, b.owner FROM a, b") == [(2, 4)]
+    first.end()
+    take_back(first)
+    assert {"a", "b"} & dict(engine.objects(source)).keys() == {"b"}
+
+
 @only_postgres
-def test_a_schema_change_and_too_many_rows_lead_the_next_batch(engine, plans_on, monkeypatch):
+def test_an_index_on_a_table_in_use_and_too_many_rows_lead_the_next_batch(engine, plans_on, monkeypatch):
     plans = plans_on(engine.database(SHOP), "DELETE FROM orders", "CREATE INDEX ON users (visits)")
     [plain], [ddl] = (plan.manager.freeze_all() for plan in plans)
     monkeypatch.setattr(combining, "MOST_BYTES", 4)

@@ -14,7 +14,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, cast
 
-from planyard.errors import Conflict, PlanyardError
+from planyard.errors import Conflict, PlanyardError, Unavailable
 from planyard.events.values import Applied, SandboxRef
 from planyard.sandbox.capabilities import CannotFollow
 from planyard.sandbox.databases.sandbox import STACKS, DatabaseSandbox
@@ -57,7 +57,10 @@ class RowStack(ABC):
                 parts = self._fitted(count)
             except PlanyardError as error:
                 raise CannotFollow(f"the plans ahead of it do not fit the source ({error.message})") from error
-            self._parts.append(self._part(parts, plan))
+            try:
+                self._parts.append(self._part(parts, plan))
+            except Unavailable as error:  # each later plan might wait as long, while the leader waits for them all
+                raise CannotFollow(error.message) from error
         self._plans.append(plan)
 
     def has_moved(self) -> bool:

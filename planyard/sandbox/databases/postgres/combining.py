@@ -1,10 +1,11 @@
-"""Combines the changesets of several plans, which change only rows and sequences, into one."""
+"""Combines the changesets of several plans, which change rows and add things of their own, into one."""
 
+import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
 from planyard.sandbox.databases import changed_keys
-from planyard.sandbox.databases.postgres.archive import Items
+from planyard.sandbox.databases.postgres.archive import Item, Items
 from planyard.sandbox.databases.postgres.changeset import Changeset, Rows, Sides
 
 # A batch's rows are combined in memory, and each plan that joins is tried behind all of them.
@@ -14,16 +15,18 @@ _SIDES = ("old", "new")
 
 def obstacle(changesets: Sequence[Changeset]) -> str | None:
     """Say why these changesets cannot be combined, if they cannot."""
-    # A merge checks the source's schema by a dump, which cannot see DDL that is not committed.
-    if any(each.redefined or each.whole or any(each.refreshed.values()) for each in changesets):
-        return "a change of the schema, of a whole table or of a materialized view shares no transaction"
+    if not all(map(_only_adds, changesets)):
+        return "a change to the schema that is there, to a whole table or to a materialized view lands by itself"
     tables = [(table, sides) for each in changesets for table, sides in each.merged.items()]
     shapes = {table: sides["old"].shape for table, sides in tables}
     if any(sides["old"].shape != shapes[table] for table, sides in tables):
         return "the plans know one table with different columns"
     if any(changed_keys.holds_a_version(shape.columns) for shape in shapes.values()):
         return "a migration tool's version must be checked just before it lands"
-    if sum(Path(rows.file).stat().st_size for _, sides in tables for rows in sides.values()) > MOST_BYTES:
+    files = [
+        rows.file for each in changesets for sides in (each.merged | each.whole).values() for rows in sides.values()
+    ]
+    if sum(Path(file).stat().st_size for file in files) > MOST_BYTES:
         return "the plans have too many rows for one transaction"
     return None
 
@@ -34,13 +37,35 @@ def combine(changesets: Sequence[Changeset], schema: Items, folder: Path) -> Cha
     for each in changesets:
         for table, sides in each.merged.items():
             tables.setdefault(table, []).append(sides)
+    added = {name: each.schemas["new"][name] for each in changesets for name in each.renewed}
+    filled = [(table, sides["new"]) for each in changesets for table, sides in each.whole.items()]
     return Changeset(
-        dict.fromkeys(_SIDES, schema),
-        renewed=[],
+        {"old": schema, "new": schema | added},
+        renewed=list(added),
+        whole={
+            table: {"new": Rows(rows.shape, str(shutil.copyfile(rows.file, folder / f"{number}-added.rows")))}
+            for number, (table, rows) in enumerate(filled)
+        },
         merged={table: _rows(steps, folder, number) for number, (table, steps) in enumerate(tables.items())},
-        sequences={"old": {}, "new": _furthest(changesets, schema)},
+        sequences={"old": {}, "new": _furthest(changesets, schema | added)},
         refreshed={side: [] for side in _SIDES},
     )
+
+
+def _only_adds(found: Changeset) -> bool:
+    """Say whether a changeset leaves the definitions that are there alone, and replaces no table's rows.
+
+    Any other DDL would be run again for each plan behind it, while it keeps the application from a table in use.
+    """
+    old, new = (found.schemas[side] for side in _SIDES)
+
+    def stands_apart(item: Item) -> bool:
+        of_a_new_table = item.kind == "FK CONSTRAINT" and item.label.startswith(tuple(f"{t} " for t in found.whole))
+        on_a_table = any(name in old and old[name].kind == "TABLE" for name in item.needs)
+        return item.kind == "VIEW" or of_a_new_table or not on_a_table
+
+    replaces = found.altered or any("old" in sides for sides in found.whole.values()) or any(found.refreshed.values())
+    return not replaces and all(name not in old and stands_apart(new[name]) for name in found.renewed)
 
 
 def _rows(steps: Sequence[Sides], folder: Path, number: int) -> Sides:

@@ -22,7 +22,7 @@ from planyard.sandbox.host import disk
 
 
 class PostgresStack(RowStack):
-    """A stack on a PostgreSQL database, which `copies` has as its source. Only rows and sequences can be stacked."""
+    """A stack on a PostgreSQL database, which `copies` has as its source."""
 
     def __init__(self, leader: DatabaseSandbox[Any], copies: Copies) -> None:
         super().__init__(leader)
@@ -42,9 +42,12 @@ class PostgresStack(RowStack):
         if self._schema is None:
             self._schema = self._dump_schema(self._copies)
         schema, server, frozen = self._schema, self._copies.server, self._load(plan.records / FROZEN_CHANGES)
-        self._check_schema(plan, schema)
-        found = self._loaded[folder] = deletions.copy_to_fit(plan.records / FROZEN_CHANGES, folder)
+        # Whether one must fire for a plan's DDL depends on that plan's sandbox.
+        if frozen.renewed and any(item.kind == "EVENT TRIGGER" for item in schema.values()):
+            raise CannotFollow("the source has an event trigger, so a change of its schema lands by itself")
         others = combining.combine([self._load(part.folder) for part in ahead], schema, self._folder)
+        self._check_schema(plan, others.schemas["new"])
+        found = self._loaded[folder] = deletions.copy_to_fit(plan.records / FROZEN_CHANGES, folder)
         with server.locking_source() as connection:
             trial = Trial(connection, self._copies, found, schema, folder, plan.name, "old", "new", ahead=others)
             trial.fit()
@@ -74,7 +77,7 @@ class PostgresStack(RowStack):
         self._schema = None
 
     def _check_schema(self, plan: DatabaseSandbox[Any], schema: Items) -> None:
-        """Raise Conflict unless the tables that the plan writes to are still as it knows them."""
+        """Raise Conflict unless all that the plan changes or adds is in this schema as it was in the plan's start."""
         clashes, origin = Clashes(plan.name), nesting.source_schema(Snapshots(plan, self._copies.server))
         schema_conflicts.find(self._load(plan.records / FROZEN_CHANGES), "old", origin, schema, (), clashes)
         clashes.refuse()

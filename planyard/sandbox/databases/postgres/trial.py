@@ -1,15 +1,17 @@
 """Tries a plan's rows on the source behind those of other plans, in a transaction that is rolled back.
 
-It locks no table, so only a writer of those very rows waits. A write that slips in between is met by the rehearsal
-of the whole batch, which does take the locks.
+Only the writers of those very rows wait, and those of a table that a new one refers to. A write that slips in between
+is met by the rehearsal of the whole batch, which locks the tables.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
+from msgspec import structs
 from psycopg import errors
 
+from planyard.errors import Conflict
 from planyard.sandbox.capabilities import CannotFollow
 from planyard.sandbox.databases import changed_keys
 from planyard.sandbox.databases.findings import Clashes
@@ -23,7 +25,7 @@ from planyard.sandbox.databases.postgres.server import ask
 
 @dataclass(frozen=True, kw_only=True)
 class Trial(Merge):
-    """A rehearsal of a changeset of rows behind the changeset `ahead`, which has the source's present schema."""
+    """A rehearsal of a changeset behind the changeset `ahead`, whose old side has the source's present schema."""
 
     ahead: Changeset
 
@@ -66,5 +68,7 @@ class Trial(Merge):
             # Their temporary tables are numbered after the plan's own.
             for number, sides in enumerate(self.ahead.merged.values(), len(self.changeset.merged)):
                 row_writing.write(RowMerge.load(self.connection, number, sides["old"], sides["new"]))
-        except errors.IntegrityError as error:
+            if self.ahead.renewed:
+                replace(self, changeset=structs.replace(self.ahead, merged={}))._attempt(rehearsal=True)  # noqa: SLF001
+        except (errors.IntegrityError, Conflict) as error:
             raise CannotFollow("the plans ahead of it no longer fit the source") from error
