@@ -22,6 +22,7 @@ from planyard.sandbox.files.tree import (
     Node,
     Tree,
     folders_above,
+    is_file,
     is_folder,
     is_special,
     join,
@@ -91,6 +92,14 @@ class Listing(LazyTree):
         """List the paths whose last part is this name."""
         ending = b"/" + name
         return [path for path in self._paths if path.endswith(ending) or path == name]
+
+    def paths_of(self, digests: Collection[bytes]) -> dict[bytes, bytes]:
+        """Return the path of one file with each of these digests, for those that some file has."""
+        if len(digests) > _RUN:
+            return {node.data: path for path, node in self.items() if is_file(node) and node.data in digests}
+        places = (self._nodes.find(digest) for digest in digests)
+        paths = (self._paths[place // _NODE.size] for place in places if place >= 0)
+        return {node.data: path for path in paths if is_file(node := self[path]) and node.data in digests}
 
     def below(self, folder: bytes) -> list[bytes]:
         """List all the paths inside a folder, at any depth."""

@@ -6,6 +6,7 @@ Files that would land are the plan's work, and stay as they are.
 import os
 from collections.abc import Callable, Collection, Iterable, Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 from planyard.sandbox.files.baseline import Baseline
 from planyard.sandbox.files.mentions import Mentions
@@ -20,13 +21,22 @@ from planyard.sandbox.renaming import Renaming
 Private = Callable[[dict[bytes, Node]], Collection[bytes]]
 
 
+class Moved(NamedTuple):
+    """What is different about a sandbox that came from another host: it has all its snapshots, and some new files."""
+
+    snapshots: list[str]
+    is_new: Callable[[bytes], bool]
+
+
 def make_own(
     sandbox: FileSandbox,
     renaming: Renaming,
-    snapshot: str,
+    snapshot: str | None,
     suspects: Iterable[bytes],
     private: Private,
     prepared: Callable[[Path], Change],
+    *,
+    moved: Moved | None = None,
 ) -> list[str]:
     """Rewrite a sandbox that is as at a snapshot, and its records. Returns warnings.
 
@@ -40,7 +50,7 @@ def make_own(
     touched: set[bytes] = set()
 
     def renamed(nodes: Delta, beside: Iterable[bytes]) -> Delta:
-        found = mentions.among(nodes)
+        found = mentions.among({path: node for path, node in nodes.items() if not (moved and moved.is_new(path))})
         allowed = {path: found[path] for path in private(found)} if found else {}
         mentions.left.update(path for path in found.keys() - allowed.keys() if old.get(path) == found[path])
         changed = mentions.rewritten(allowed, beside, os.fsencode(scratch / "draft")) if allowed else {}
@@ -50,7 +60,7 @@ def make_own(
     def whole(nodes: Delta) -> Delta:
         return nodes | renamed(nodes, nodes)
 
-    names = dict.fromkeys(filter(None, (START, snapshot, sandbox.site.baseline)))
+    names = dict.fromkeys(filter(None, (START, snapshot, sandbox.site.baseline, *(moved.snapshots if moved else ()))))
     deltas = {file: whole(disk.load(file, Delta)) for file in _existing(records, names, "files")}
     baselines = {file: disk.load(file, Baseline) for file in _existing(records, names, "base")}
     for baseline in baselines.values():
@@ -65,7 +75,8 @@ def make_own(
         new = Patched(files.start, sandbox.saved(snapshot))
         disk.save(scratch / "files", restoring(files, present, {path: new.get(path) for path in touched}))
         prepared(scratch).commit()
-    mentions.rewrite_in_place(files.root, excluded_in(sandbox, sandbox.place))
+    if not moved:
+        mentions.rewrite_in_place(files.root, excluded_in(sandbox, sandbox.place))
     disk.remove(scratch)
     return mentions.warnings()
 

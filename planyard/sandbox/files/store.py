@@ -49,6 +49,10 @@ class Store:
     def size(self, digest: bytes) -> int:
         return self._places[digest][2]
 
+    def is_of_start(self, digest: bytes) -> bool:
+        """Say whether some content was stored for a start, an origin or an install, and not for the plan's work."""
+        return self._places[digest][0].suffix == SHARED
+
     def chunks(self, digest: bytes) -> Iterator[bytes]:
         """Yield stored content piece by piece, and raise an error at its end if it does not match its hash."""
         pack, offset, size = self._places[digest]

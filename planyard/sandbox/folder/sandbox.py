@@ -21,16 +21,18 @@ from planyard.sandbox.capabilities import (
 )
 from planyard.sandbox.files import drift, links, nesting, patches
 from planyard.sandbox.files.baseline import Trees
-from planyard.sandbox.files.forking import ForkableFiles
 from planyard.sandbox.files.listing import Listing
 from planyard.sandbox.files.live_writing import LiveWriter
 from planyard.sandbox.files.merging import FolderMerge
 from planyard.sandbox.files.moves import Rewrite, Survey
+from planyard.sandbox.files.moving.sandbox import MovableFiles
+from planyard.sandbox.files.moving.unpacking import Unpacker
 from planyard.sandbox.files.providers import Copy
 from planyard.sandbox.files.store import Store
 from planyard.sandbox.files.tree import Delta, View, folders_above, is_folder, is_leaf, parent
 from planyard.sandbox.files.writer import Writer
 from planyard.sandbox.folder.merge import Merge, outcome
+from planyard.sandbox.folder.moving import FolderPacker, Unpacked
 from planyard.sandbox.folder.revert import LandedFiles
 from planyard.sandbox.folder.stack import CONTENT, FolderStack
 from planyard.sandbox.folder.work import Work, pack, unpack
@@ -41,7 +43,7 @@ from planyard.sandbox.portable import Parcel, Sendable
 from planyard.sandbox.single_stack import SingleStack
 
 
-class DirectorySandbox(ForkableFiles, Contested, Nestable, Refreshable, Revertible, Sendable, Stackable, Trailing):
+class DirectorySandbox(MovableFiles, Contested, Nestable, Refreshable, Revertible, Sendable, Stackable, Trailing):
     """A private copy of a folder. A path that the plan and the source both changed, differently, is a conflict."""
 
     trails_by = "files"
@@ -61,6 +63,15 @@ class DirectorySandbox(ForkableFiles, Contested, Nestable, Refreshable, Revertib
     def _take_files(self, original: Self, snapshot: str) -> None:
         self.inherit(original, self._source_record.name)
         super()._take_files(original, snapshot)
+
+    def packer(self) -> FolderPacker:
+        return FolderPacker(self, lambda: self.files.origin)
+
+    def unpack_origin(self, parcel: Path) -> list[str]:
+        Unpacker(self, parcel).take_content()
+        self.fill(Unpacked(self, parcel))
+        self.link_databases()
+        return []
 
     def as_copied(self) -> Listing:
         """List what `create` took from the source."""

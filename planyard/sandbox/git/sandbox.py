@@ -30,9 +30,9 @@ from planyard.sandbox.git.children.handover import Handover
 from planyard.sandbox.git.children.landed import LandedInParent
 from planyard.sandbox.git.children.parent_work import ParentWork, refuse_unfinished
 from planyard.sandbox.git.children.stack import ParentStack
-from planyard.sandbox.git.children.starting import NestingWorktree
 from planyard.sandbox.git.dirty import arrivals
 from planyard.sandbox.git.dirty.record import DirtyWork
+from planyard.sandbox.git.moving.sandbox import MovableWorktree
 from planyard.sandbox.git.plumbing import history
 from planyard.sandbox.git.plumbing.objects import quarantine
 from planyard.sandbox.git.plumbing.runner import Git
@@ -45,7 +45,7 @@ from planyard.sandbox.host import disk
 from planyard.sandbox.interface import Change
 
 
-class GitSandbox(SendingSandbox, NestingWorktree, Contested, Refreshable, Revertible, Pushable, Trailing):
+class GitSandbox(SendingSandbox, MovableWorktree, Contested, Refreshable, Revertible, Pushable, Trailing):
     """A sandbox of a local repository, whose work can be shown, refreshed, pushed, applied and reverted.
 
     It inherits the worktree and its checkpoints from `WorktreeSandbox`, and freezing from `CapturingSandbox`.

@@ -9,10 +9,13 @@ from typing import Self
 from planyard.sandbox.files import drift, first_format
 from planyard.sandbox.files.listing import Listing
 from planyard.sandbox.files.moves import Rewrite
+from planyard.sandbox.files.moving.unpacking import Unpacker
+from planyard.sandbox.files.scan import Manifest, scan, walk
 from planyard.sandbox.files.snapshots import Snapshots
 from planyard.sandbox.files.store import Store
-from planyard.sandbox.files.tree import is_folder, join
+from planyard.sandbox.files.tree import Tree, is_folder, join
 from planyard.sandbox.files.writer import Writer
+from planyard.sandbox.folder.moving import FolderPacker, Unpacked
 from planyard.sandbox.folder.sandbox import DirectorySandbox
 from planyard.sandbox.host import disk, mounts
 from planyard.sandbox.overlay import lower_layers
@@ -37,10 +40,28 @@ class OverlaySandbox(DirectorySandbox):
     def create(self) -> list[str]:
         source = os.fsencode(self.resource.source)
         os.listdir(source)  # an error, not an empty sandbox, if it has gone
-        lower = lower_layers.borrow(source, self.patterns, self.shared_content, self._token, self.site.home)
+        self._mount_over(source)
+        return []
+
+    def packer(self) -> FolderPacker:
+        return FolderPacker(self, self._read_lower_layer)
+
+    def unpack_origin(self, parcel: Path) -> list[str]:
+        Unpacker(self, parcel).take_content()
+        Unpacked(self, parcel).provide(origin := self.scratch() / "origin")
+        self._mount_over(os.fsencode(origin))
+        disk.remove(origin)
+        return []
+
+    def _mount_over(self, tree: bytes) -> None:
+        lower = lower_layers.borrow(tree, self.patterns, self.shared_content, self._token, self.site.home)
         self.fill(Overlay(lower, self._layers))
         self.link_databases()
-        return []
+
+    def _read_lower_layer(self) -> Tree:
+        lower = self._mount.lower
+        with self.store.adding(self.shared_content) as keep:
+            return scan(lower, walk(lower, self.patterns.skip), Manifest(), keep, now=0).tree
 
     def _take_files(self, original: Self, snapshot: str) -> None:  # noqa: ARG002
         self.inherit(original, self._source_record.name, self._token.name)

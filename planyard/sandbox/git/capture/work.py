@@ -42,7 +42,7 @@ class WorkReader:
 
     def keep(self, git: Git, start: str, origin: str) -> None:
         """Keep the objects that the start's tree has beyond its origin, after a refresh has made a new start."""
-        packs = self._start_objects / "pack"
+        packs = self.start_objects / "pack"
         packs.mkdir(parents=True, exist_ok=True)
         write_packs(git, packs / "pack", [start], but=[f"{origin}^{{tree}}"])
         disk.flush([*packs.iterdir(), packs, packs.parent, packs.parent.parent])
@@ -56,7 +56,7 @@ class WorkReader:
         disk.remove(folder / "objects")
         stores = [self.worktree.repository.objects]
         if self.baseline.start:
-            stores.append(self._start_objects)
+            stores.append(self.start_objects)
         git = quarantine(self.worktree.git, folder / "objects", *stores).using(**merges.identity())
         index = self.worktree.git_dir / "index"
         git = copy_index(git, index, folder / "index")
@@ -106,7 +106,7 @@ class WorkReader:
         return merges.merge_trees(git, base, sides, self.resource, "changed_by_setup")
 
     @property
-    def _start_objects(self) -> Path:
+    def start_objects(self) -> Path:
         return self.records / "start" / "objects"
 
     def _build(self, indexed: Indexed, present: Delta) -> BuiltTree:

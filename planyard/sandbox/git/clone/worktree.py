@@ -100,6 +100,9 @@ class ClonedWorktree(Worktree):
         index = self.git_dir / "index"
         return GitState(head, head_ref, branch, files, index.stat().st_mtime_ns if index.exists() else None)
 
+    def add_branch(self, ref: str, commit: str) -> None:
+        self._directory.set_tip(ref, commit)
+
     def gather(self, git: Git, origin: str) -> None:
         self._intake.large_files()
         objects = self.git_dir / "objects"

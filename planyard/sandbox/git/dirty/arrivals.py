@@ -23,9 +23,11 @@ Landings = dict[str, DirtyWork]
 FOLDER = "dirty-landings"
 
 
-def listen(records: Path, work: DirtyWork) -> None:
+def listen(records: Path, work: DirtyWork, earlier: Landings | None = None) -> None:
     """Make the folder in which other plans from the same checkout tell this one of their landings."""
-    locks.named(records / FOLDER, work.root).mkdir(parents=True)
+    (folder := locks.named(records / FOLDER, work.root)).mkdir(parents=True)
+    if earlier:
+        disk.save(folder / "+earlier.landings", earlier)  # which is no plan's id
 
 
 def announce(leader: Site, batch: Collection[str], landings: Landings) -> None:

@@ -84,6 +84,15 @@ def has_all_of(git: Git, commit: str, *, but: Collection[str]) -> bool:
     return not git.attempt(*words, allowed=(0, 1, 128)).returncode and git.text("cat-file", "-t", commit) == "commit"
 
 
+def has_all_of_each(git: Git, commits: Collection[str], *, but: Collection[str]) -> bool:
+    """Do as `has_all_of` does for several ids, which are known to be those of commits."""
+    if len(existing(git, [commit.encode() for commit in commits])) < len(commits):
+        return False
+    revisions = "".join(f"{revision}\n" for revision in (*commits, *(f"^{each}" for each in but))).encode()
+    words = ("rev-list", "--quiet", "--objects", "--missing=allow-promisor", "--stdin")
+    return not git.attempt(*words, stdin=revisions, allowed=(0, 1, 128)).returncode
+
+
 def has_unpushed_commits(git: Git) -> bool:
     """Return whether HEAD, a branch or the stash has a commit that no remote-tracking branch has."""
     # A tag proves nothing, as it may have been made here. The pattern matches the stash, if there is one.

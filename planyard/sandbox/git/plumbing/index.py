@@ -158,3 +158,8 @@ def write_files(git: Git, paths: Iterable[bytes], *, into: Path | None = None) -
 def write_file_if_tracked(git: Git, path: str) -> None:
     """Write one entry's file to the working tree, unless the index lacks it or the file is already there."""
     git.attempt("checkout-index", "-q", "--", path)
+
+
+def mend_cached_trees(git: Git) -> None:
+    """Store again the trees that an index from another repository remembers. One with conflicts is left as it is."""
+    git.attempt("write-tree", allowed=(0, 128))

@@ -114,8 +114,12 @@ class Remote:
 
     def download(self, branch: str) -> None:
         """Fetch a branch's objects. This moves no ref, so a git that is killed leaves no lock file."""
+        self.download_commit(f"refs/heads/{branch}")
+
+    def download_commit(self, name: str) -> None:
+        """Fetch the objects of a commit, which is given by its id or by a ref's full name."""
         options = ("-q", "--no-tags", "--no-prune", "--no-write-fetch-head", "--no-recurse-submodules")
-        self._run(TRANSFER_SECONDS, "fetch", *options, ALIAS, f"refs/heads/{branch}")
+        self._run(TRANSFER_SECONDS, "fetch", *options, ALIAS, name)
 
     def upload_large_files(self, commit: str) -> None:
         """Upload a commit's Git LFS files, as LFS's pre-push hook would if hooks ran."""

@@ -25,9 +25,13 @@ def from_file(log: Path, last_bytes: int | None = None) -> list[Move]:
     try:
         with log.open("rb") as file:
             file.seek(max(0, log.stat().st_size - last_bytes) if last_bytes else 0)
-            return [Move(*fields) for fields in _LINE.findall(file.read().decode(errors="replace"))]
+            return from_text(file.read())
     except (FileNotFoundError, NotADirectoryError):
         return []
+
+
+def from_text(lines: bytes) -> list[Move]:
+    return [Move(*fields) for fields in _LINE.findall(lines.decode(errors="replace"))]
 
 
 def from_git(git: Git, ref: str, first_old: str, *, newest: int | None = None) -> list[Move]:

@@ -90,6 +90,16 @@ class Mirror:
             tip = self.origin.look(branch)[0]
         raise RemoteFailed(f"{branch} was rewritten on {self.url} while it was fetched", hint="try again")
 
+    def recover(self, commit: str) -> bool:
+        """Fetch a commit that may be on no branch, which a remote keeps for a while. Return whether it is here."""
+        if not self.holds(commit):
+            with self._fetching():
+                try:
+                    self.origin.download_commit(commit)
+                except RemoteFailed as error:
+                    log.info("a remote did not give a commit", commit=commit, error=error.message)
+        return self.holds(commit)
+
     def note(self, branch: str, tip: str) -> None:
         """Move `origin/BRANCH`, which agents read and which shortens the next fetch.
 

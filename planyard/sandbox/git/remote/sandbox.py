@@ -4,6 +4,8 @@ import math
 import os
 import shutil
 import time
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
 from typing import cast
@@ -83,6 +85,22 @@ class RemoteSandbox(GitSandbox, Resumable):
             )
         mirror.origin.download_large_files(origin or tip)
         return linking.Link(str(mirror.path.resolve()), branch, origin or tip)
+
+    def before_leaving(self) -> None:
+        self.newest_tip()
+
+    @contextmanager
+    def having(self, branch: str, tip: str, origins: Collection[str]) -> Iterator[None]:
+        with self.mirror.using():
+            self.mirror.clear_stale_locks()
+            self.mirror.fetch(branch)
+            if not self.mirror.recover(tip):
+                for commit in origins:
+                    self.mirror.recover(commit)
+            yield
+
+    def before_checkout(self, commit: str) -> None:
+        self.mirror.origin.download_large_files(commit)
 
     def furnish(self, git: Git) -> None:
         """Add nothing, since a remote has only what git holds."""

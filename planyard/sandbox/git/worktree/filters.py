@@ -42,5 +42,10 @@ def share_state(source: Path, common: Path, git_dir: Path) -> None:
             (git_dir / name).symlink_to(path)
 
 
+def is_shared(name: str, *, is_link: bool) -> bool:
+    """Say whether a name in a sandbox's git directory is one that `share_state` adds."""
+    return name in _COPIED or (is_link and _is_foreign(name))
+
+
 def _is_foreign(name: str) -> bool:
     return not _OF_GIT.fullmatch(name) and not name.startswith(TEMPORARY.decode())

@@ -79,18 +79,33 @@ def _refuse_taken(source: Path, own_ref: str, taken: str | None, in_the_way: str
         )
 
 
-def git_dir_of(common: Path, plan: str) -> Path:
-    """Return the git directory of a plan's worktree."""
-    return common / "worktrees" / f"planyard-{plan}"
+def site_name(plan: str, moves: int) -> str:
+    """Name the site that a plan has after so many moves. No plan's id has a plus sign."""
+    return f"{plan}+{moves}" if moves else plan
 
 
-def find(source: Path, plan: str, root: Path) -> Link | None:
+def git_dir_of(common: Path, site: str) -> Path:
+    """Return the git directory of the worktree at the site of this name."""
+    return common / "worktrees" / f"planyard-{site}"
+
+
+def pins_of(site: str) -> str:
+    """Return the prefix of a site's private refs."""
+    return f"refs/planyard/{site}/"
+
+
+def root_of(entry: Path) -> Path | None:
+    """Return the folder of the files that a worktree's git directory belongs to, if there is such a directory."""
+    with suppress(FileNotFoundError):
+        pointer = entry / (_UNLISTED if (entry / _UNLISTED).exists() else "gitdir")
+        return Path(pointer.read_text(encoding="utf-8").strip()).parent
+    return None
+
+
+def find(source: Path, site: str, root: Path) -> Link | None:
     """Return a link that is enough to clean up by, for a plan that has lost its records but has its worktree."""
     with suppress(BadSource, FileNotFoundError):
-        common = common_dir(source)
-        entry = git_dir_of(Path(common), plan)
-        pointer = entry / (_UNLISTED if (entry / _UNLISTED).exists() else "gitdir")
-        if pointer.read_text(encoding="utf-8").strip() == str(root / ".git"):
+        if root_of(git_dir_of(Path(common := common_dir(source)), site)) == root:
             return Link(common, branch="", origin="")
     return None
 

@@ -15,9 +15,11 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Self
 
+import msgspec
+
 from planyard.sandbox.files import first_format
 from planyard.sandbox.git.plumbing.objects import resolve
-from planyard.sandbox.git.plumbing.reflogs import Move, from_file, from_git
+from planyard.sandbox.git.plumbing.reflogs import Move, from_file, from_git, from_text
 from planyard.sandbox.git.worktree.linking import OPENED
 from planyard.sandbox.git.worktree.state import Worktree
 from planyard.sandbox.host import disk
@@ -31,6 +33,19 @@ _MADE = re.compile(
 _MOVES_FILES = re.compile(r"(commit|revert|am|cherry-pick|rebase|merge|pull|checkout|planyard)\b")
 _NO_HARD_LINKS = {errno.ENOENT, errno.EPERM, errno.EACCES, errno.EXDEV, errno.EMLINK, errno.ENOTSUP}
 _TAIL = 16 << 10
+
+
+class Carried(msgspec.Struct):
+    """What the logs on a plan's last host have told: the target branch's tips, and the entries of HEAD's log."""
+
+    tips: list[str] = []
+    head_log: bytes = b""
+    # A log that is in a reftable cannot be taken over, so its entries are kept beside it.
+    head_moves: list[Move] = []
+
+    def commits(self) -> set[str]:
+        """Return the commits that HEAD has been at."""
+        return {move.new for move in (*self.head_moves, *from_text(self.head_log)) if move.new.strip("0")}
 
 
 @dataclass(frozen=True)
@@ -61,29 +76,54 @@ class Reflogs:
         """Begin with what another plan knows of the branch's log."""
         self.begin()
         disk.write(self._mark, other._mark.read_bytes())
+        if other._carried_file.exists():
+            disk.write(self._carried_file, other._carried_file.read_bytes())
         if other._kept_branch_log.exists():
             self._kept_branch_log.unlink(missing_ok=True)
             _link(other._kept_branch_log, self._kept_branch_log)
 
     def begin_head(self, other: Self | None = None) -> None:
         """Begin the log of HEAD, with the entries of another plan's. In a reftable, those cannot be taken over."""
-        if self._has_head_in_reftable:
-            return
-        log = self._head_log
-        log.parent.mkdir(exist_ok=True)
-        theirs = other.head_logs if other else ()
-        entries = b"".join(each.read_bytes() for each in theirs if _is_plain(each))
-        log.write_bytes(b"".join(dict.fromkeys(entries.splitlines(keepends=True))))
-        shutil.copymode(self.worktree.git_dir / "HEAD", log)
-        _link(log, self._kept_head_log)
+        self._begin_head(other.head_entries() if other else b"")
 
-    @property
-    def head_logs(self) -> tuple[Path, Path]:
-        """The link that keeps the expired entries of HEAD's log, and that log."""
-        return self._kept_head_log, self._head_log
+    def carried(self) -> Carried:
+        """Return what the plan's next host must know of the logs."""
+        if self._has_head_in_reftable:
+            return Carried(sorted(self.branch_tips()), head_moves=self._head_moves)
+        return Carried(sorted(self.branch_tips()), self.head_entries(), self._carried.head_moves)
+
+    def begin_with(self, carried: Carried) -> None:
+        """Begin the log of HEAD, and keep what the plan's last host knew."""
+        moves = [*carried.head_moves, *(from_text(carried.head_log) if self._has_head_in_reftable else ())]
+        disk.save(self._carried_file, Carried(carried.tips, head_moves=moves))
+        self._begin_head(carried.head_log)
 
     def branch_tips(self) -> set[str]:
         """Return the commits that the branch is known to have pointed at since the plan opened."""
+        return self._tips_on_this_host().union(self._carried.tips)
+
+    def _begin_head(self, entries: bytes) -> None:
+        if not self._has_head_in_reftable:
+            log = self._head_log
+            log.parent.mkdir(exist_ok=True)
+            log.write_bytes(entries)
+            shutil.copymode(self.worktree.git_dir / "HEAD", log)
+            _link(log, self._kept_head_log)
+
+    def head_entries(self) -> bytes:
+        """Return the lines of HEAD's log, with the expired ones that its link has kept."""
+        entries = b"".join(each.read_bytes() for each in (self._kept_head_log, self._head_log) if _is_plain(each))
+        return b"".join(dict.fromkeys(entries.splitlines(keepends=True)))
+
+    @property
+    def _carried(self) -> Carried:
+        return disk.load(self._carried_file, Carried) if self._carried_file.exists() else Carried()
+
+    @property
+    def _carried_file(self) -> Path:
+        return self.records / "carried-logs"
+
+    def _tips_on_this_host(self) -> set[str]:
         moves = self._ask_git(self.ref) if self._uses_reftable else _moves(self._branch_log, self._kept_branch_log)
         # The owner's reset or rebase leaves the tip that it dropped in ORIG_HEAD, which no expiry removes.
         tips = set(filter(None, resolve(self.worktree.repository.git, "ORIG_HEAD"))) if self.are_lost else set()
@@ -129,7 +169,8 @@ class Reflogs:
 
     @cached_property
     def _head_moves(self) -> list[Move]:
-        return self._ask_git("HEAD") if self._has_head_in_reftable else _moves(self._head_log, self._kept_head_log)
+        here = self._ask_git("HEAD") if self._has_head_in_reftable else _moves(self._head_log, self._kept_head_log)
+        return [*self._carried.head_moves, *here]
 
     def _ask_git(self, ref: str, newest: int | None = None) -> list[Move]:
         return from_git(self.worktree.git, ref, self.first_origin, newest=newest)

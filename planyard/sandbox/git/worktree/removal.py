@@ -1,8 +1,11 @@
 """Takes a plan's worktree and refs out of its repository, or tells the user how to where that cannot be done."""
 
+from pathlib import Path
+
 from planyard.sandbox.git.plumbing import settings
+from planyard.sandbox.git.plumbing.refs import Repository
 from planyard.sandbox.git.worktree import linking
-from planyard.sandbox.git.worktree.state import Worktree
+from planyard.sandbox.git.worktree.state import SUCCEEDED, Worktree
 from planyard.sandbox.host import disk
 
 
@@ -10,17 +13,34 @@ def remove(worktree: Worktree, pins: str) -> None:
     """Remove the worktree, the plan's branch, and the refs under `pins`. Safe to run again."""
     repository, own_ref = worktree.repository, worktree.own_ref
     repository.clear_own_locks()
-    linking.remove(repository, worktree.entry)
-    refs = repository.refs_under(own_ref, pins)
-    repository.set_refs(dict.fromkeys(refs, (None, None)), "planyard: clean up")
+    if is_branch_anothers(worktree):
+        remove_site(repository, worktree.entry, pins)
+        return
+    remove_site(repository, worktree.entry, pins, own_ref)
     disk.remove(repository.common / "logs" / own_ref)  # a power cut can leave the log without its ref
-    for folder in (pins, "refs/planyard", "refs/heads/planyard", "logs/refs/heads/planyard"):
+    for folder in ("refs/heads/planyard", "logs/refs/heads/planyard"):
         disk.remove_if_empty(repository.common / folder)
     # An agent's `git push -u` leaves this section. `git branch -d` would remove it too.
     section = f"branch.{own_ref.removeprefix('refs/heads/')}"
     if any(key.rpartition(".")[0] == section for key, _ in settings.read(repository.common)):
         settings.remove_section(repository.git, section)
-    repository.flush_refs(pins, own_ref, f"logs/{own_ref}", "worktrees")
+    repository.flush_refs(own_ref, f"logs/{own_ref}")
+
+
+def remove_site(repository: Repository, entry: Path, pins: str, *others: str) -> None:
+    """Remove one site's git directory, the refs under `pins`, and these other refs."""
+    linking.remove(repository, entry)
+    repository.set_refs(dict.fromkeys(repository.refs_under(pins, *others), (None, None)), "planyard: clean up")
+    for folder in (pins, "refs/planyard"):
+        disk.remove_if_empty(repository.common / folder)
+    repository.flush_refs(pins, "worktrees")
+
+
+def is_branch_anothers(worktree: Worktree) -> bool:
+    """Say whether the plan's branch belongs to its site on another host, which has the same repository."""
+    first = linking.git_dir_of(worktree.repository.common, worktree.own_ref.rpartition("/")[2])
+    entries = {first, *first.parent.glob(f"{first.name}+*")} - {worktree.entry}
+    return any(entry.exists() and not (entry / SUCCEEDED).exists() for entry in entries)
 
 
 def has_been_replaced(worktree: Worktree, pins: str) -> bool:

@@ -59,7 +59,7 @@ class WorktreeSandbox(FileSandbox):
 
     def linked_worktree(self) -> Worktree:
         repository = Repository(Path(self.link.common), self.records / "refs-in-flight")
-        git_dir = linking.git_dir_of(repository.common, self.site.plan)
+        git_dir = linking.git_dir_of(repository.common, self._site_name)
         # The git directory is named outright, as the agent can change or delete the sandbox's .git file.
         git = Git(self.path, {"GIT_DIR": str(git_dir), "GIT_WORK_TREE": str(self.path)})
         return Worktree(repository, git, git_dir, git_dir, self.own_ref)
@@ -94,7 +94,7 @@ class WorktreeSandbox(FileSandbox):
 
     def pin(self, name: str) -> str:
         """Return the name of one of the plan's private refs, which keep its commits from `git gc`."""
-        return f"refs/planyard/{self.site.plan}/{name}"
+        return linking.pins_of(self._site_name) + name
 
     def tip(self) -> str:
         """Return the tip of the target branch."""
@@ -213,12 +213,16 @@ class WorktreeSandbox(FileSandbox):
         return shared_directory.warnings(self.records, self.site.plan) if self.shares_git_directory else []
 
     def clean_up(self) -> None:
-        if not self._link_file.exists() and (link := linking.find(self.source, self.site.plan, self.path)):
+        if not self._link_file.exists() and (link := linking.find(self.source, self._site_name, self.path)):
             disk.save(self._link_file, link)
         if not self._link_file.exists() or not (Path(self.link.common) / "HEAD").exists():
             return
         removal.remove(self.worktree, self.pin(""))
         self._link_file.unlink()
+
+    @property
+    def _site_name(self) -> str:
+        return linking.site_name(self.site.plan, self.site.moves)
 
     @property
     def _link_file(self) -> Path:

@@ -19,8 +19,10 @@ from planyard.sandbox.git.plumbing.runner import Git, GitFailed
 from planyard.sandbox.git.worktree import linking
 from planyard.sandbox.host import disk
 
+# A worktree's entry has this file once its plan has moved on. It names the branch that HEAD was taken off then.
+SUCCEEDED = "planyard-moved"
 # In a worktree's git directory, these are planyard's own, or are restored through git.
-_NOT_SAVED = {b"HEAD", b"commondir", b"gitdir", b"locked", b"logs", b"reftable"}
+_NOT_SAVED = {b"HEAD", b"commondir", b"gitdir", b"locked", b"logs", b"reftable", os.fsencode(SUCCEEDED)}
 
 
 class GitState(msgspec.Struct):
@@ -73,6 +75,11 @@ class Worktree:
         linking.point(self.git.folder, self.git_dir)
         shutil.copy2(index, self.git_dir / "index")
 
+    def add_branch(self, ref: str, commit: str) -> None:
+        """Give the agent back a branch that it had on another host, unless the name is another branch's here."""
+        if not self.repository.tip(ref):
+            refs.set_ref_if_free(self.repository.git, ref, commit)
+
     def gather(self, git: Git, origin: str) -> None:
         """See that `git`, which has a copy of the index, can read what is staged there. A linked worktree's can."""
 
@@ -118,6 +125,9 @@ class Worktree:
         else:
             head, branch = resolve(self.git, "HEAD", self.own_ref)
             head_ref = refs.head_ref(self.git)
+            if not head_ref and (self.entry / SUCCEEDED).exists():  # that is no work of this site's
+                head_ref = os.fsdecode((self.entry / SUCCEEDED).read_bytes()) or None
+                branch = head if head_ref == self.own_ref else branch
         index = self.git_dir / "index"
         index_time = index.stat().st_mtime_ns if index.exists() else None
         return GitState(head, head_ref, branch, files, index_time, worktree_refs.read(self.git, self.git_dir))
