@@ -38,9 +38,13 @@ _HABITS = (
 def sql(path, statement, *values):
     """On PostgreSQL it is tried until the server is back, so it must be safe to run twice."""
     while urls.is_postgres(str(path)):
-        with suppress(psycopg.OperationalError), psycopg.connect(path, autocommit=True) as connection:
-            cursor = connection.execute(statement.replace("?", "%s"), values)
-            return cursor.fetchall() if cursor.description else []
+        try:
+            with psycopg.connect(path, autocommit=True) as connection:
+                cursor = connection.execute(statement.replace("?", "%s"), values)
+                return cursor.fetchall() if cursor.description else []
+        except psycopg.OperationalError as error:
+            if "does not exist" in str(error):
+                raise
         time.sleep(0.2)
     with closing(sqlite3.connect(path, timeout=60, isolation_level=None)) as connection:
         return connection.execute(statement, values).fetchall()
@@ -249,7 +253,7 @@ class Agent:
         if twice < 0.2 and verb in _TYPES:
             with suppress(RedisError):
                 self.yard.redis.xadd(
-                    REQUESTS, {"event": json.dumps({"id": key, "type": _TYPES[verb], "subject": plan})}
+                    REQUESTS, {"event": json.dumps({"id": key, "type": _TYPES[verb], "subject": plan, "data": data})}
                 )
         receipt = self.yard.post(target, key, **data)
         if twice > 0.8:

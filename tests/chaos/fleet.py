@@ -3,7 +3,6 @@
 import argparse
 import json
 import math
-import random
 import subprocess
 import sys
 import tempfile
@@ -14,21 +13,19 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import httpx
-import psutil
 
 import tests.conftest  # noqa: F401 - keeps the machine's settings out
 from planyard.home import Home
 from planyard.sandbox.host import disk
-from planyard.service.lost_hosts import SILENT_SECONDS
 from tests.chaos.actors import Sources, put, sql, strategies
+from tests.chaos.fleet_faults import MACHINES, FleetSaboteur, MortalFleet
 from tests.chaos.network import HUB_ADDRESS, Network
 from tests.chaos.run import Run
-from tests.support.fleets import RunningFleet
+from tests.chaos.travellers import Traveller
 from tests.support.postgres import Postgres
 from tests.support.repos import git, make_repo
+from tests.support.stores import folder_store
 from tests.support.yards import Process, eventually
-
-HOSTS = ("a", "b", "c")
 
 
 class SharedSources(Sources):
@@ -70,63 +67,6 @@ class SharedSources(Sources):
         )
 
 
-class FleetSaboteur:
-    resumptions = ()
-
-    def __init__(self, fleet, network, postgres, seed):
-        self.fleet, self.network, self.postgres, self.random = fleet, network, postgres, random.Random(seed)
-        self.done = Counter()
-
-    def strike(self):
-        faults = (
-            self.cut_off_a_host,
-            self.restart_postgresql,
-            self.kill_host,
-            self.kill_worker,
-            self.kill_server,
-            self.empty_redis,
-        )
-        # Each in turn at first, so that a short run has them all.
-        fault = faults[self.done.total()] if self.done.total() < len(faults) else self.random.choice(faults)
-        time.sleep(self.random.uniform(2, 5))
-        fault()
-        self.done[fault.__name__] += 1
-
-    def supervise(self):
-        """Each host restarts its own Celery."""
-
-    def cut_off_a_host(self):
-        """One that holds a journal, if that comes soon; past its locks' life, and until it is taken for lost."""
-        holding, deadline = "SELECT host FROM plans JOIN journals ON plan_id = id", time.monotonic() + 5
-        while not (found := sql(self.fleet.database_url, holding)) and time.monotonic() < deadline:
-            time.sleep(0.02)
-        self.network.cut_off(name := found[0][0] if found else self.random.choice(HOSTS))
-        time.sleep(SILENT_SECONDS + self.random.uniform(3, 10))
-        self.network.let_back(name)
-
-    def restart_postgresql(self):
-        self.postgres.stop(self.random.choice(["fast", "immediate"]))
-        self.postgres.start()
-
-    def kill_host(self):
-        (host := self.fleet.hosts[self.random.choice(HOSTS)]).kill()
-        host.start()
-
-    def kill_worker(self):
-        family = psutil.Process(self.fleet.hosts[self.random.choice(HOSTS)].child.pid).children(recursive=True)
-        with suppress(psutil.NoSuchProcess):
-            if workers := [each for each in family if "planyard.workers" in each.cmdline()]:
-                self.random.choice(workers).kill()
-
-    def kill_server(self):
-        self.fleet.service.kill()
-        self.fleet.service.start()
-
-    def empty_redis(self):
-        self.fleet.broker.kill()
-        self.fleet.broker.start()
-
-
 class Subscriber(threading.Thread):
     """Follows the events by SSE, as a browser would."""
 
@@ -154,6 +94,7 @@ class Subscriber(threading.Thread):
 
 class FleetRun(Run):
     era_length = math.inf
+    agent = Traveller
 
     def _begin_era(self):
         self.eras.append(self.options.sources)
@@ -165,23 +106,24 @@ def run(options, network):
     with ExitStack() as stack:
         postgres = stack.enter_context(Postgres(address=HUB_ADDRESS))
         sources = options.sources = SharedSources(root, postgres.database())
-        fleet = RunningFleet(root, postgres.database(), HOSTS, address=HUB_ADDRESS)
+        fleet = MortalFleet(root, postgres.database(), network, folder_store(root / "store"))
         fleet.patience = 240
         serving = ["--export-all", "--enable=receive-pack", f"--listen={HUB_ADDRESS}", f"--base-path={root}/remotes"]
         (daemon := Process("git", ["git", "daemon", *serving], fleet.plain, fleet.home.logs / "git.log")).start()
         stack.callback(daemon.kill)
         code = f'[resources.code]\nsource = "git://{HUB_ADDRESS}/code.git"\ngate = "test ! -e bad"\n'
         fleet.configure(f'{code}[resources.db]\nsource = "{sources.paths["db"]}"\n')
-        for name, host in fleet.hosts.items():
-            host.argv = [*network.inside(name), *host.argv]
         stack.enter_context(fleet)
         (subscriber := Subscriber(fleet)).start()
-        chaos = FleetRun(fleet, root, options, FleetSaboteur(fleet, network, postgres, options.seed))
+        chaos = FleetRun(fleet, root, options, FleetSaboteur(fleet, postgres, options.seed))
         chaos.outsider.pause = 5
         chaos.storm()
-        eventually(lambda: fleet.live_hosts() == set(HOSTS) and not fleet.get("/v1/status")["queue"], patience=240)
+        eventually(
+            lambda: fleet.live_hosts() == set(fleet.hosts) and not fleet.get("/v1/status")["queue"], patience=240
+        )
         sources.pull()
-        kinds = chaos.check(*(Home(root / name) for name in HOSTS))
+        kinds = chaos.check(*(Home(root / name) for name in fleet.hosts))
+        chaos.violations += chaos.saboteur.late_takeovers()
         events = fleet.events()
         with suppress(AssertionError):
             eventually(lambda: len(subscriber.events) >= len(events))
@@ -191,6 +133,8 @@ def run(options, network):
     errors = Counter(event["data"]["error"]["code"] for event in events if event["data"].get("error"))
     figures = {"seed": options.seed, "seconds": round(time.monotonic() - began), "plans": len(chaos.agents)}
     figures |= {"faults": chaos.saboteur.done, "events": kinds, "errors": errors, "applied_on": hosts}
+    figures |= {"displaced": sum(each.was_displaced for agent in chaos.agents for each in agent.family())}
+    figures |= {"takeover_seconds": sorted(round(seconds, 1) for seconds in chaos.saboteur.takeovers)}
     figures |= {"subscriber_connections": subscriber.connections, "violations": len(chaos.violations)}
     sys.stderr.writelines(f"{violation}\n" for violation in chaos.violations[:50])
     print(json.dumps(figures, indent=1))  # noqa: T201
@@ -202,13 +146,13 @@ def run(options, network):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seed", type=int, default=1)
-    parser.add_argument("--plans", type=int, default=200)
-    parser.add_argument("--faults", type=int, default=24)
+    parser.add_argument("--plans", type=int, default=500)
+    parser.add_argument("--faults", type=int, default=50)
     parser.add_argument("--in-network", help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.in_network:
-        return run(options, Network(HOSTS, options.in_network))
-    with Network(HOSTS) as network:
+        return run(options, Network(MACHINES, options.in_network))
+    with Network(MACHINES) as network:
         network.make()
         again = [sys.executable, "-m", "tests.chaos.fleet", *sys.argv[1:], f"--in-network={network.prefix}"]
         return subprocess.run([*network.inside("hub"), *again], check=False).returncode

@@ -34,7 +34,7 @@ class Relative(Agent):
         return self.yard.get(f"/v1/plans/{self.id}")
 
     def _relative(self, ending):
-        other = Relative(self.yard, self.sources, self.seed, 0)
+        other = type(self)(self.yard, self.sources, self.seed, 0)
         other.id = other.mark = f"{self.mark}-{ending}"
         other.random, other.resources = random.Random(f"{self.seed}/{other.mark}"), self.resources
         other.parent, other.depth, other.is_bad = self.parent, self.depth, self.is_bad

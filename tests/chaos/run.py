@@ -20,6 +20,7 @@ class Run:
     """`eras` are the sets of sources, each shared by so many plans in a row."""
 
     era_length = PLANS_TO_AN_ERA
+    agent = Relative
 
     def __init__(self, yard, root, options, saboteur):
         self.yard, self.root, self.options = yard, root, options
@@ -87,7 +88,7 @@ class Run:
         with self._enlisting:
             if len(self.agents) // self.era_length == len(self.eras):
                 self._begin_era()
-            self.agents.append(Relative(self.yard, self.eras[-1], self.options.seed, len(self.agents)))
+            self.agents.append(self.agent(self.yard, self.eras[-1], self.options.seed, len(self.agents)))
             return self.agents[-1]
 
     def _with_agents(self, enough, *others):
