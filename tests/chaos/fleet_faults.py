@@ -8,6 +8,7 @@ from contextlib import suppress
 
 import psutil
 
+from planyard.home import Home
 from planyard.sandbox.host import disk
 from planyard.service.lost_hosts import SILENT_SECONDS
 from tests.chaos.actors import sql
@@ -132,7 +133,7 @@ class FleetSaboteur:
         return self.random.choice(list(self.fleet.hosts.values()))
 
     def _has_joined(self, name):
-        marked = self.fleet.root / name / "host"
+        marked = Home(self.fleet.root / name).host_file
         live = sql(self.fleet.database_url, "SELECT name || ' ' || key FROM hosts WHERE live")
         return marked.exists() and (marked.read_text().strip(),) in live
 
