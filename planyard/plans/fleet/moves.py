@@ -146,7 +146,8 @@ def _drop_journal_of_sandboxes(connection: Connection, plan: Plan) -> dict[str, 
 
 def _fence(connection: Connection, plan: Plan, **changes: object) -> None:
     """Change the plan so that no worker's earlier hold on it counts, and make its requests due at once."""
-    advance(connection, plan, fence=plans.c.fence + 1, **changes)
+    advance(connection, plan, **changes)
+    connection.execute(update(plans).where(plans.c.id == plan.id).values(fence=plans.c.fence + 1))
     holds.release(connection, plan.id)
     pending = requests.c.subject == plan.id, requests.c.outcome.is_(None)
     connection.execute(update(requests).where(*pending).values(attempts=0, due_at=now()))
