@@ -11,7 +11,7 @@ from planyard.landing.land import resume
 from planyard.sandbox.capabilities import CannotFollow
 from planyard.sandbox.databases.postgres import combining
 from tests.support.databases import DatabasePlan, Sqlite, rows, run, url_on
-from tests.support.plans import Killed, MemoryCollector, die, resource
+from tests.support.plans import Killed, MemoryCollector, conflicts, die, resource
 
 pytestmark = pytest.mark.ordinary_role
 
@@ -236,6 +236,15 @@ def test_plans_that_add_tables_share_a_batch_with_plans_that_change_rows(engine,
     first.end()
     take_back(first)
     assert {"a", "b"} & dict(engine.objects(source)).keys() == {"b"}
+
+
+@only_sqlite
+def test_an_index_on_a_table_that_another_plan_has_dropped_is_a_conflict(engine, plans_on):
+    first, second = plans_on(engine.database(SHOP), "DROP TABLE orders", "CREATE INDEX by_user ON orders (user_id)")
+    assert landed(stacked(first, second), [first, second]) == [first]
+    with pytest.raises(Conflict) as raised:
+        second.apply()
+    assert conflicts(raised) == {"orders (index by_user)": "schema_changed"}
 
 
 @only_postgres

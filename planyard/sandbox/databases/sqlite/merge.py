@@ -56,8 +56,7 @@ class Merge:
         # Triggers come back only now: their effects are already among the plan's rows.
         for item in sorted(made, key=lambda item: item.kind == "trigger"):
             if item.kind != "table":
-                with self._constrained(item.table):
-                    self.connection.execute(item.sql)
+                self._make(item)
         self._carry_counters(counters)
         for name, values in self.changeset.settings.items():
             self.connection.execute(f"PRAGMA main.{name} = {values[self.after]}")
@@ -138,6 +137,17 @@ class Merge:
             if schema.setting(self.connection, "main", name) != values[self.before]:
                 clashes.add(name, "schema_changed")
         clashes.refuse()
+
+    def _make(self, item: Item) -> None:
+        try:
+            with self._constrained(item.table):
+                self.connection.execute(item.sql)
+        except sqlite3.OperationalError as error:
+            if not str(error).startswith(("no such table", "no such column")):
+                raise
+            clashes = Clashes(self.resource)
+            clashes.add(item.table, "schema_changed", detail=f"{item.kind} {item.name}")
+            raise clashes.error() from error
 
     def _replace(self, table: str) -> None:
         shape = schema.shape(self.connection, table, self.after)
