@@ -1,0 +1,258 @@
+"""Plans move between the hosts of a fleet with a store: when asked, and when their host is lost."""
+
+import os
+import signal
+import subprocess
+import uuid
+from datetime import timedelta
+
+import pytest
+
+from planyard import processes
+from planyard.events import requests
+from planyard.events.requests import ApplyRequested as Apply
+from planyard.events.requests import CheckpointRequested as Checkpoint
+from planyard.events.requests import MoveRequested as Move
+from planyard.plans.queue import assignment
+from planyard.plans.queue.assignment import Superseded
+from planyard.sandbox.atomic import AtomicChange
+from planyard.workers.upkeep import leftovers
+from tests.support.postgres import postgres, sql  # noqa: F401
+from tests.support.repos import git
+from tests.support.stepped_fleets import SteppedFleet
+from tests.support.trees import tree, write
+from tests.sweep.steps import Steps
+
+pytestmark = pytest.mark.long
+
+
+@pytest.fixture(scope="module")
+def stepped_fleet(tmp_path_factory, postgres):  # noqa: F811
+    with SteppedFleet(tmp_path_factory.mktemp("moves"), postgres.database()) as fleet:
+        yield fleet
+
+
+@pytest.fixture
+def source(tmp_path):
+    write(tmp_path / "source", {"file": "old"})
+    return tmp_path / "source"
+
+
+@pytest.fixture
+def fleet(stepped_fleet, source):
+    stepped_fleet.configure(offering(source))
+    for name in "abc":
+        stepped_fleet.start(name)
+    return stepped_fleet
+
+
+def offering(source, more=""):
+    return f'[resources.code]\nsource = "{source}"\n{more}\n'
+
+
+def opened(fleet, files=None, **options):
+    plan = uuid.uuid4().hex[:8]
+    options = options if "parent" in options else {"resources": ["code"], "host": "a"} | options
+    assert fleet.do(plan, requests.OpenRequested, **options).error is None
+    write(fleet.folder(plan), files or {})
+    return plan
+
+
+def saved_and_edited(fleet):
+    plan = opened(fleet, {"file": "saved"})
+    fleet.do(plan, Checkpoint)
+    write(fleet.folder(plan), {"file": "newer"})
+    return plan
+
+
+def text(fleet, plan, name="file"):
+    return (fleet.folder(plan) / name).read_text()
+
+
+def refusal(receipt):
+    return receipt.error.code, receipt.error.message
+
+
+def test_a_plan_moves_as_it_is_with_its_rows_and_checkpoints_and_its_old_host_keeps_nothing(
+    fleet, repo, tmp_path, postgres
+):  # noqa: F811
+    git(tmp_path, "clone", "-q", "--bare", repo, "remote.git")
+    sql(database := postgres.database(), "CREATE TABLE t (id integer PRIMARY KEY)")
+    fleet.configure(offering(f"file://{tmp_path}/remote.git", f'[resources.db]\nsource = "{database}"'))
+    plan, databases = opened(fleet, {"file": "new"}, resources=["code", "db"]), len(postgres.databases())
+    sql(fleet.plan(plan).variables["PLANYARD_RESOURCE_DB"], "INSERT INTO t VALUES (1)")
+    work = tree(fleet.folder(plan))
+
+    moved = fleet.do(plan, Move, host="b")
+
+    assert (moved.outcome["type"], moved.plan.host, moved.plan.move.host_lost) == ("PLAN_MOVED", "b", False)
+    assert (tree(fleet.folder(plan)), fleet.hosts_with(plan), len(postgres.databases())) == (work, ["b"], databases)
+    assert fleet.do(plan, Apply).error is None
+    assert (git(tmp_path / "remote.git", "show", "main:file"), sql(database, "TABLE t")) == ("new", [(1,)])
+
+
+def test_a_move_that_cannot_be_is_refused_with_its_reason(fleet, source):
+    fleet.configure(offering(source), store=False)
+    plan = opened(fleet)
+    assert "has no store" in fleet.do(plan, Move).error.message
+    fleet.configure(offering(source))
+    assert refusal(fleet.do(plan, Move, host="a")) == ("bad_request", f"plan {plan} is on the host 'a' already")
+    assert refusal(fleet.do(plan, Move, host="z")) == ("not_found", "there is no host 'z'")
+    fleet.lose("a")
+    assert "opened before there was a store" in fleet.do(plan, Move).error.message
+    fleet.start("a")
+    fleet.lose("b", "c")
+    assert refusal(fleet.do(plan, Move, host="b")) == ("bad_request", "the host 'b' is down")
+    assert fleet.do(plan, Move).error.code == "unavailable"
+
+
+def test_a_running_command_holds_a_move_up_unless_it_is_to_be_stopped(fleet):
+    plan = opened(fleet)
+    with subprocess.Popen(["cat"], stdin=subprocess.PIPE) as command:
+        processes.enrol(fleet.hosts["a"].home.commands(plan), command.pid)
+        assert (fleet.do(plan, Move).error.code, command.poll()) == ("command_running", None)
+        assert (fleet.do(plan, Move, stop=True).error, command.poll() is None) == (None, False)
+
+
+def test_a_move_that_fails_on_the_new_host_leaves_the_plan_as_it_was(fleet, source):
+    setup = f"setup = 'case $PWD in {fleet.root}/b/*) exit 1;; esac'\nteardown = 'true'"
+    fleet.configure(offering(source, setup))
+    plan = saved_and_edited(fleet)
+
+    failed = fleet.do(plan, Move, host="b")
+
+    assert (failed.outcome["type"], failed.error.code, failed.plan.host) == ("PLAN_MOVE_FAILED", "setup_failed", "a")
+    assert (text(fleet, plan), fleet.hosts_with(plan)) == ("newer", ["a"])
+    assert (fleet.do(plan, Move, host="c").error, text(fleet, plan)) == (None, "newer")
+
+
+def test_a_move_whose_target_is_lost_carries_on_and_an_edit_after_its_checkpoint_is_kept(fleet):
+    plan = saved_and_edited(fleet)
+    request = fleet.ask(plan, Move, host="b")
+    fleet.work("a")
+    write(fleet.folder(plan), {"file": "late"})
+    fleet.lose("b")
+    fleet.work()
+
+    moved = fleet.receipt(request)
+    assert (moved.error, moved.plan.host, text(fleet, plan)) == (None, "c", "newer")
+    assert [text(fleet, each.plan) for each in moved.plan.kept_work] == ["late"]
+
+
+def test_a_lost_hosts_plan_moves_at_its_next_request_and_lands_only_with_a_checkpoint_named(fleet, source):
+    plan, idle = saved_and_edited(fleet), opened(fleet)
+    fleet.lose("a")
+
+    refused = fleet.do(plan, Apply)
+
+    assert (refused.error.exception().exit_status, f"apply {plan} --expect c-1" in refused.error.hint) == (4, True)
+    assert (text(fleet, plan), (source / "file").read_text(), fleet.plan(idle).host) == ("saved", "old", "a")
+    assert fleet.do(plan, requests.ApprovalRequested).error.code == "not_as_reviewed"
+    fleet.do(fork := f"fork-{plan[::-1]}", requests.ForkRequested, plan=plan)
+    assert fleet.do(fork, Apply).error.code == "not_as_reviewed"
+    assert (fleet.do(plan, Apply, expect="c-1").error, (source / "file").read_text()) == (None, "saved")
+
+
+def test_a_host_that_returns_is_fenced_out_and_keeps_its_newer_work_and_can_have_the_plan_again(fleet, source):
+    plan, unchanged = saved_and_edited(fleet), opened(fleet)
+    fleet.ask(plan, Checkpoint)
+    paused = assignment.take(fleet.database, plan, "a")
+    fleet.lose("a", grace=timedelta(seconds=30))
+    moved, at_its_start = fleet.do(plan, Move, host="b"), fleet.do(unchanged, Move, host="b")
+    assert "is lost, so plan" in moved.outcome["data"]["warnings"][0]
+    assert (moved.plan.move.checkpoint, at_its_start.plan.move.checkpoint) == ("c-1", None)
+    with pytest.raises(Superseded):
+        paused.stand_back()
+    fleet.start("a")
+    leftovers.collect(fleet.hosts["a"], dry_run=False, scheduled=False, named=[], everything=False)
+
+    back = fleet.do(plan, Move, host="a")
+
+    [kept] = back.plan.kept_work
+    assert (text(fleet, plan), text(fleet, kept.plan), fleet.plan(kept.plan).cleanup) == ("saved", "newer", "retained")
+    assert "PLAN_WORK_KEPT" in [event["type"] for event in fleet.events(plan)]
+    assert (fleet.hosts_with(unchanged), fleet.plan(unchanged).kept_work) == (["b"], [])
+    assert (fleet.do(plan, Apply).error, (source / "file").read_text()) == (None, "saved")
+
+
+def test_a_host_that_is_back_in_time_keeps_its_plans_and_their_unsaved_work(fleet):
+    plan = saved_and_edited(fleet)
+    fleet.lose("a", grace=timedelta(seconds=30))
+    assert not fleet.do(plan, requests.DryRunRequested).done
+    fleet.lose("a")
+    fleet.work("a")
+    assert fleet.plan(plan).arriving
+
+    fleet.start("a")
+    fleet.work()
+
+    assert (fleet.plan(plan).host, fleet.plan(plan).move, text(fleet, plan)) == ("a", None, "newer")
+    assert fleet.events(plan)[-1]["type"] == "PLAN_DRY_RUN_PASSED"
+
+
+def test_a_family_moves_together_and_so_does_a_child_or_a_fork_that_is_asked_of_a_lost_host(fleet, source):
+    parent = opened(fleet, {"file": "parent"})
+    child = opened(fleet, {"own": "child"}, parent=parent)
+    assert fleet.do(child, Move, host="b").outcome["data"]["relatives"] == [parent]
+    fleet.lose("b")
+    fleet.ask(fork := f"fork-{parent[::-1]}", requests.ForkRequested, plan=parent, checkpoint="c-1")
+
+    second = opened(fleet, parent=parent)
+
+    assert len({fleet.plan(each).host for each in (parent, child, second, fork)} - {"b"}) == 1
+    assert [text(fleet, second), text(fleet, fork)] == ["parent", "parent"]
+    assert fleet.do(child, Apply, expect="c-1").error is None
+    assert (text(fleet, parent, "own"), (source / "file").read_text()) == ("child", "old")
+
+
+def test_requests_that_a_lost_host_had_pending_are_carried_out_by_another(fleet, monkeypatch):
+    rolling, dropped, kept = saved_and_edited(fleet), opened(fleet), saved_and_edited(fleet)
+    asked = [fleet.ask(rolling, requests.RollbackRequested)]
+    with monkeypatch.context() as patched, pytest.raises(KeyboardInterrupt):  # noqa: PT012
+        patched.setattr(AtomicChange, "_commit", lambda *_: signal.raise_signal(signal.SIGINT))
+        fleet.step("a")
+    asked += [fleet.ask(new := f"new-{kept[::-1]}", requests.OpenRequested, resources=["code"], host="a")]
+    asked += [fleet.ask(dropped, requests.PlanCancelled), fleet.ask(kept, requests.PlanCancelled, keep=True)]
+    fleet.lose("a")
+
+    fleet.work()
+
+    outcomes = ["CHECKPOINT_ROLLED_BACK", "PLAN_OPENED", "PLAN_CLEANED_UP", "PLAN_RETAINED"]
+    assert [fleet.receipt(each).outcome["type"] for each in asked] == outcomes
+    assert [text(fleet, each) for each in (rolling, new, kept)] == ["old", "old", "saved"]
+
+
+def test_a_host_that_comes_back_with_an_empty_disk_gets_its_plans_from_the_store(tmp_path, postgres, source):  # noqa: F811
+    with SteppedFleet(tmp_path / "fleet", postgres.database(), names="a") as fleet:
+        fleet.configure(offering(source))
+        plan = saved_and_edited(fleet)
+        fleet.lose("a")
+        fleet.start("a", with_empty_disk=True)
+        fleet.work()
+
+        assert (text(fleet, plan), fleet.do(plan, Apply).error.code) == ("saved", "not_as_reviewed")
+
+
+def test_a_worker_that_is_killed_at_any_write_of_a_move_loses_nothing(fleet):
+    plan, is_killed, at = opened(fleet), True, 0
+    while is_killed:
+        at, old = at + 1, fleet.plan(plan).host
+        new = "b" if old == "a" else "a"
+        write(fleet.folder(plan), {"file": f"saved {at}"})
+        request = fleet.ask(plan, Move, host=new)
+        fleet.disconnect()
+        if not (child := os.fork()):
+            try:
+                steps = Steps("kill", at, lambda step: step == "state write" or step.startswith(("rename", "syncfs")))
+                steps.install()
+                steps.armed = True
+                for host in (old, new, old):
+                    fleet.wake(host, plan)
+            finally:
+                os._exit(0)
+        is_killed = os.waitpid(child, 0)[1] != 0
+        fleet.work(old, new)
+
+        assert (fleet.receipt(request).outcome["type"], text(fleet, plan)) == ("PLAN_MOVED", f"saved {at}")
+        assert (fleet.hosts_with(plan), fleet.plan(plan).kept_work) == ([new], [])
+    assert at > 8
