@@ -51,7 +51,8 @@ class Ticket:
             # Its failure is logged only when the host is back.
             if plan["state"] == "cancelled" and receipt["type"] not in _CLEANING:
                 return Result(plan, Cancelled(f"plan {plan['id']} is cancelled", hint="open a new plan"))
-            later = CleanupIncomplete(f"the host {plan['host']!r} is down", hint="it cleans up when it is back")
+            hint = "it cleans up when it is back; in a fleet with a store, another host does so first"
+            later = CleanupIncomplete(f"the host {plan['host']!r} is down", hint=hint)
             return Result(plan, outcome=outcome, cleanup_error=later)
         if trouble and not receipt["settled"]:
             if trouble.code == "cleanup_failed":
