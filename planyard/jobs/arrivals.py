@@ -1,6 +1,5 @@
 """Makes the sandboxes of plans that have been given to this host, before any request of theirs is handled."""
 
-from collections.abc import Callable
 from dataclasses import replace
 
 from sqlalchemy import Connection
@@ -24,13 +23,11 @@ from planyard.sandbox.host import disk
 from planyard.sandbox.interface import FROZEN
 from planyard.sandbox.parallel import explain
 
-Refuse = Callable[[PlanyardError], outcomes.Failure]
 
-
-def make_ready(job: Job, refuse: Refuse | None = None) -> None:
+def make_ready(job: Job, failure: type[outcomes.Failure] | None = None, failed_to: str = "") -> None:
     """Return if this host has the sandboxes that the job needs. If not, make them, and have the request taken up anew.
 
-    If they cannot be made, the plans go back to the host that they came from, and `refuse` words the request's outcome.
+    If they cannot be made, the plans go back to the host that they came from, and the request ends in `failure`.
     """
     plan = job.plan
     if not job.in_fleet or job.resumed or not (plan.moves or plan.parent or plan.forked_from):
@@ -51,7 +48,7 @@ def make_ready(job: Job, refuse: Refuse | None = None) -> None:
         except (PlanyardError, OSError) as cause:
             error = explain(cause)
             error.message = f"its sandboxes could not be made on the host {plan.host!r}: {error.message}"
-            if refuse and _go_back(job, error, refuse):
+            if failure and _go_back(job, error, failure(error=Error.of(error).about(plan.id, failed_to))):
                 raise Superseded from cause
             raise error from cause
         _record(job, made)
@@ -104,17 +101,17 @@ def _record(job: Job, made: dict[str, outcomes.PlanMoved]) -> None:
                 record_event(connection, records.get(connection, plan), told, asked)
 
 
-def _go_back(job: Job, error: PlanyardError, refuse: Refuse) -> bool:
+def _go_back(job: Job, error: PlanyardError, failure: outcomes.Failure) -> bool:
     """Give the family back to the host that it came from, and fail the request that moved it. False if it cannot go."""
     with job.work.transaction() as (connection, plan):
         if not (sites := moves.way_back(connection, moves.together_with(connection, plan))):
             return False
         asked = {each: request for each in sites if (request := moves.pending_move(connection, each))}
         for each, request in asked.items():
-            failure = outcomes.MoveFailed(error=Error.of(error).about(each, "was not moved"))
-            assignment.answer(connection, each, request, failure)
+            not_moved = outcomes.MoveFailed(error=Error.of(error).about(each, "was not moved"))
+            assignment.answer(connection, each, request, not_moved)
         if not asked:
-            assignment.answer(connection, plan.id, job.work.sequence, refuse(error))
+            assignment.answer(connection, plan.id, job.work.sequence, failure)
         eldest = records.get(connection, next(iter(sites)))
         moves.take_back(connection, moves.together_with(connection, eldest), sites)
     return True

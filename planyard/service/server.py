@@ -16,9 +16,8 @@ from planyard.api import app
 from planyard.api.notifier import Notifier
 from planyard.fleet import Fleet
 from planyard.home import Home
-from planyard.plans.fleet import lost_plans
 from planyard.plans.yard import Yard
-from planyard.service import gc_schedule, plan_socket, sweeper
+from planyard.service import gc_schedule, lost_plans, plan_socket, sweeper
 from planyard.service.intake import Intake
 from planyard.service.lost_hosts import Watch
 from planyard.service.webhooks import Webhooks
@@ -43,7 +42,7 @@ def serve(fleet: Fleet, **listening: Any) -> None:  # noqa: ANN401 - uvicorn's s
     yard = Yard(Home.locate(), fleet)
     yard.database.check_migrated()
     repeat("hosts", Watch(yard).look, pause=1)
-    repeat("moves", lambda: yard.announce(*lost_plans.move_those_wanted(yard.database)), pause=1)
+    repeat("moves", lambda: lost_plans.look(yard), pause=1)
     signal.signal(signal.SIGTERM, _flush_and_exit)
     _run(yard, **listening)
 

@@ -5,7 +5,7 @@ from sqlalchemy import Connection, select
 
 from planyard.errors import PlanyardError
 from planyard.plans import records
-from planyard.plans.fleet import moves
+from planyard.plans.fleet import lost_plans, moves
 from planyard.plans.queue import waits
 from planyard.plans.store.tables import hosts, journals, plans
 from planyard.plans.yard import Yard
@@ -34,6 +34,8 @@ def give_away(yard: Yard) -> dict[str, str]:
         try:
             # Most looks find the same obstacle again, and so need not hold up the writers.
             with yard.database.reading() as connection:
+                if lost_plans.new_host(connection, records.get(connection, plan)):
+                    continue  # it changes only sandboxes, and begins again once the plan is moved
                 _taker(connection, plan, Entry.model_validate(entry))
             _give(yard, plan)
         except _Obstacle as obstacle:

@@ -19,7 +19,6 @@ from planyard.plans.store.log import Asked
 from planyard.plans.store.tables import hosts, plans
 from planyard.plans.yard import Yard
 from planyard.sandbox.host import locks
-from planyard.workers.upkeep.moving import postponed_key
 
 _RETRY_SECONDS = 30
 _WHERE = (
@@ -56,7 +55,7 @@ def clear_left_site(yard: Yard, plan: str, job_of: Callable[[Assignment], Job]) 
                 yard.home.plan_lock(plan).unlink()
     except (PlanyardError, OSError) as error:
         log.warning("a moved plan's old sandboxes are not removed yet", plan=plan, error=str(error))
-        yard.broker.redis.set(postponed_key(host, plan), 1, ex=_RETRY_SECONDS)
+        yard.broker.redis.set(left_sites.postponed_key(host, plan), 1, ex=_RETRY_SECONDS)
 
 
 def wake_after_move(yard: Yard, plan: str) -> None:

@@ -136,7 +136,7 @@ def _handle(yard: Yard, work: Assignment, handling: Handling) -> None:
 
 def _run_handler(work: Assignment, handling: Handling, job: Job, fault: PlanyardError | None) -> None:
     """Run the handler and record its outcome. Raises if there can be none yet. `fault` is the config's error."""
-    if (failure := handling.failure) is None:
+    if handling.failure is None:
         if fault:
             raise fault
         arrivals.make_ready(job)
@@ -151,7 +151,7 @@ def _run_handler(work: Assignment, handling: Handling, job: Job, fault: Planyard
             raise PlanyardError(f"{MOST_ATTEMPTS} attempts broke off", hint="the worker's log says why")  # noqa: TRY301
         if not job.resumed:
             relatives.take_turn(job)
-            arrivals.make_ready(job, lambda error: failure(error=_about(work, handling.failed_to, error)))
+            arrivals.make_ready(job, handling.failure, handling.failed_to)
         with relatives.holding_destination(job) if handling.uses_destination else nullcontext():
             saving.finish(job, handling.handler(job, work.request))
     except (PlanyardError, OSError) as cause:

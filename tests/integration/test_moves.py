@@ -7,6 +7,7 @@ import uuid
 from datetime import timedelta
 
 import pytest
+from sqlalchemy import update
 
 from planyard import processes
 from planyard.events import requests
@@ -15,6 +16,7 @@ from planyard.events.requests import CheckpointRequested as Checkpoint
 from planyard.events.requests import MoveRequested as Move
 from planyard.plans.queue import assignment
 from planyard.plans.queue.assignment import Superseded
+from planyard.plans.store import tables
 from planyard.sandbox.atomic import AtomicChange
 from planyard.workers.upkeep import leftovers
 from tests.support.postgres import postgres, sql  # noqa: F401
@@ -220,6 +222,22 @@ def test_requests_that_a_lost_host_had_pending_are_carried_out_by_another(fleet,
     outcomes = ["CHECKPOINT_ROLLED_BACK", "PLAN_OPENED", "PLAN_CLEANED_UP", "PLAN_RETAINED"]
     assert [fleet.receipt(each).outcome["type"] for each in asked] == outcomes
     assert [text(fleet, each) for each in (rolling, new, kept)] == ["old", "old", "saved"]
+
+
+def test_a_lost_hosts_idle_plan_expires_and_its_checkpoint_is_kept_on_another_host(fleet):
+    plan = opened(fleet, {"file": "saved"}, ttl="1h")
+    fleet.do(plan, Checkpoint)
+    with fleet.database.writing() as connection:
+        connection.execute(update(tables.plans).where(tables.plans.c.id == plan).values(expires_at=tables.now()))
+    fleet.lose("a")
+
+    fleet.work()
+
+    assert (fleet.plan(plan).retained_reason, fleet.plan(plan).host != "a", text(fleet, plan)) == (
+        "expired",
+        True,
+        "saved",
+    )
 
 
 def test_a_host_that_comes_back_with_an_empty_disk_gets_its_plans_from_the_store(tmp_path, postgres, source):  # noqa: F811

@@ -19,6 +19,7 @@ from planyard.plans.fleet import hosts, left_sites, lost_plans
 from planyard.plans.store import log, tables
 from planyard.plans.yard import Yard
 from planyard.sandbox.host import disk
+from planyard.service import lost_plans as service
 from planyard.workers import runner
 from planyard.workers.upkeep import moving
 from tests.support.stores import folder_store
@@ -104,7 +105,7 @@ class SteppedFleet:
         """What the server's chores and the workers of these hosts, or of all that are up, would do."""
         seen = None
         for _ in range(_ROUNDS):
-            lost_plans.move_those_wanted(self.database)
+            service.look(self.server)
             for name in only or sorted(self.up):
                 self.step(name)
             with self.database.reading() as connection:

@@ -5,7 +5,7 @@ from sqlalchemy import Connection
 from planyard.config import Config
 from planyard.errors import BadRequest, Unavailable, WrongState
 from planyard.events.requests import MoveRequested
-from planyard.plans import records
+from planyard.plans import records, states
 from planyard.plans.fleet import lost_plans, moves
 from planyard.plans.records import Plan
 from planyard.plans.store.log import Asked
@@ -32,6 +32,8 @@ def accept(connection: Connection, plan: Plan, asked: Asked, request: MoveReques
     host = plan.host if stays else _target(connection, plan, request)
     if plan.unreachable:
         lost_plans.check_movable(connection, plan)
+    elif plan.arriving and not stays and not all(each.arriving for each in moves.together_with(connection, plan)):
+        raise states.not_arrived(plan.id, plan.host)  # or its relatives would go without their newer work
     sequence = enqueue(connection, record_event(connection, plan, request, asked))
     plan = records.get(connection, plan.id)
     if plan.unreachable or (plan.arriving and not stays):

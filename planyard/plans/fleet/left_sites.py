@@ -66,3 +66,8 @@ def forget(connection: Connection, plan: str, site: LeftSite) -> None:
 
 def key_of(connection: Connection, host: str) -> str:
     return connection.scalar(select(hosts.c.key).where(hosts.c.name == host)) or ""
+
+
+def postponed_key(host: str, plan: str) -> str:
+    """Return the Redis key that exists while a site that could not be cleared away is left alone."""
+    return f"planyard:left-site:{host}:{plan}"

@@ -30,13 +30,13 @@ def move_those_wanted(database: Database) -> list[str]:
             plan
             for plan, lost_at in connection.execute(_WANTED).all()
             if (not lost_at or clock.is_over(lost_at, _LONGEST_GRACE) or moves.pending_move(connection, plan))
-            and _new_host(connection, records.get(connection, plan))
+            and new_host(connection, records.get(connection, plan))
         ]
     given = []
     for each in wanted:
         with database.writing() as connection:
             plan = records.get(connection, each)
-            if not (host := _new_host(connection, plan)):  # it has gone with a relative, or its host is back
+            if not (host := new_host(connection, plan)):  # it has gone with a relative, or its host is back
                 continue
             group = moves.together_with(connection, plan)
             if plan.move and plan.move.from_host == host and (sites := moves.way_back(connection, group)):
@@ -81,7 +81,7 @@ def check_movable(connection: Connection, plan: Plan) -> None:
             raise WrongState(f"{name} is in the middle of an apply, which must end first", hint=hint)
 
 
-def _new_host(connection: Connection, plan: Plan) -> str | None:
+def new_host(connection: Connection, plan: Plan) -> str | None:
     """Return the host that is to have a plan whose own is down, or None if it must stay for now."""
     if not plan.unreachable:
         return None

@@ -21,17 +21,12 @@ from planyard.plans.yard import Yard
 _SAVING_SECONDS = 20
 
 
-def postponed_key(host: str, plan: str) -> str:
-    """Return the Redis key that exists while a site that could not be cleared away is left alone."""
-    return f"planyard:left-site:{host}:{plan}"
-
-
 def wake_for_left_sites(yard: Yard, host: str) -> None:
     """Wake a worker of this host for each site that it can clear away."""
     with yard.database.reading() as connection:
         due = [plan for plan in left_sites.plans_on(connection, host) if departures.due(connection, plan, host)]
     for plan in due if due and yard.broker.backlog(host) < len(due) else ():
-        if not yard.broker.redis.exists(postponed_key(host, plan)):
+        if not yard.broker.redis.exists(left_sites.postponed_key(host, plan)):
             yard.broker.wake(plan, host)
 
 
