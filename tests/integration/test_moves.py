@@ -9,20 +9,25 @@ from datetime import timedelta
 import pytest
 from sqlalchemy import update
 
+import planyard
 from planyard import processes
 from planyard.events import requests
 from planyard.events.requests import ApplyRequested as Apply
 from planyard.events.requests import CheckpointRequested as Checkpoint
 from planyard.events.requests import MoveRequested as Move
+from planyard.plans.fleet import hosts
 from planyard.plans.queue import assignment
 from planyard.plans.queue.assignment import Superseded
 from planyard.plans.store import tables
 from planyard.sandbox.atomic import AtomicChange
 from planyard.workers.upkeep import leftovers
+from tests.support.fleets import RunningFleet
 from tests.support.postgres import postgres, sql  # noqa: F401
 from tests.support.repos import git
 from tests.support.stepped_fleets import SteppedFleet
+from tests.support.stores import folder_store
 from tests.support.trees import tree, write
+from tests.support.yards import sandbox
 from tests.sweep.steps import Steps
 
 pytestmark = pytest.mark.long
@@ -75,9 +80,7 @@ def refusal(receipt):
     return receipt.error.code, receipt.error.message
 
 
-def test_a_plan_moves_as_it_is_with_its_rows_and_checkpoints_and_its_old_host_keeps_nothing(
-    fleet, repo, tmp_path, postgres
-):  # noqa: F811
+def test_a_plan_moves_with_its_rows_and_its_old_host_keeps_nothing(fleet, repo, tmp_path, postgres):  # noqa: F811
     git(tmp_path, "clone", "-q", "--bare", repo, "remote.git")
     sql(database := postgres.database(), "CREATE TABLE t (id integer PRIMARY KEY)")
     fleet.configure(offering(f"file://{tmp_path}/remote.git", f'[resources.db]\nsource = "{database}"'))
@@ -274,3 +277,31 @@ def test_a_worker_that_is_killed_at_any_write_of_a_move_loses_nothing(fleet):
         assert (fleet.receipt(request).outcome["type"], text(fleet, plan)) == ("PLAN_MOVED", f"saved {at}")
         assert (fleet.hosts_with(plan), fleet.plan(plan).kept_work) == ([new], [])
     assert at > 8
+
+
+def test_real_hosts_are_drained_and_one_that_is_stopped_saves_its_plans_first(tmp_path, postgres, source):  # noqa: F811
+    with RunningFleet(tmp_path / "fleet", postgres.database(), "ab", store=folder_store(tmp_path / "store")) as fleet:
+        fleet.configure(offering(source))
+        parent = fleet.open("code", options={"host": "a"})
+        child = fleet.open(options={"parent": parent["id"]})
+        status, said = fleet.command("drain", "a", "--move")
+        assert (status, f"to b at checkpoint c-1, with {child['id']}" in said, "has 0 unfinished" in said) == (
+            0,
+            True,
+            True,
+        ), said
+        fleet.post("/v1/hosts/a/drain", draining=False)
+        write(sandbox(fleet.plan(parent), "code"), {"file": "unsaved"})
+
+        fleet.hosts["b"].kill("SIGTERM")
+        assert f"`planyard move {parent['id']}`" in fleet.command("diff", parent["id"])[1]
+        with fleet.database.writing() as connection:
+            hosts.mark_down(connection, "b", grace=timedelta())
+        assert fleet.do(parent, "apply")["error"]["code"] == "not_as_reviewed"
+        assert "may lack work" in fleet.command("show", parent["id"])[1]
+
+        plan = planyard.Yard(fleet.url, token=fleet.token).get(parent["id"])
+        with pytest.raises(planyard.PlanyardError, match="already"):
+            plan.move("a")
+        plan.apply(expect="host-stopped")
+        assert (plan.host, (source / "file").read_text()) == ("a", "unsaved")
