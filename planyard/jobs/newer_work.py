@@ -24,7 +24,7 @@ from planyard.plans.store.tables import now
 from planyard.plans.transitions import record_event
 from planyard.sandbox import forks
 from planyard.sandbox.host import locks
-from planyard.sandbox.interface import FROZEN, START
+from planyard.sandbox.interface import FROZEN
 from planyard.sandbox.manager import SandboxManager
 
 
@@ -35,7 +35,8 @@ def keep(job: Job, site: LeftSite) -> None:
     # A lost host's copy of a database may have been dropped meanwhile.
     present = [each for each in job.sandboxes.sandboxes if each.attempts.exists() and each.exists()]
     landing = [each for each in present if (each.resource.into_parent() if plan.parent else each.resource).apply]
-    if not any(each.has_work_since(FROZEN if site.was_frozen else site.checkpoint or START) for each in landing):
+    carried = FROZEN if site.was_frozen else site.checkpoint
+    if not any(each.has_work_since(carried) if carried else each.differs_from(None) for each in landing):
         return
     stale = SandboxManager(replace(job.sandboxes.site, disk_limit=sys.maxsize), [each.resource for each in present])
     saved = Checkpoint(id=f"c-{records.number_of(site.checkpoint or 'c-0') + 1}", name=None, created_at=now())

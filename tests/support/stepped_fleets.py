@@ -88,10 +88,10 @@ class SteppedFleet:
             for name in names:
                 hosts.mark_down(connection, name, grace=grace)
 
-    def ask(self, plan, kind, **data):
+    def ask(self, plan, kind, /, **data):
         return submit(self.server, Submission(str(uuid.uuid4()), kind.event_type, plan, data))
 
-    def do(self, plan, kind, **data):
+    def do(self, plan, kind, /, **data):
         """The receipt of a request, once no host has anything left to do."""
         request = self.ask(plan, kind, **data)
         self.work()
