@@ -3,27 +3,17 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from pathlib import Path
 
 from planyard.config import Config
-from planyard.errors import PlanyardError
+from planyard.errors import PlanyardError, Stuck
 from planyard.jobs.job import Job
 from planyard.parcels.store import ParcelStore
 from planyard.sandbox import fence
 from planyard.sandbox.host import disk
-from planyard.sandbox.host.site import Site
 from planyard.sandbox.journal import Entry
 from planyard.sandbox.manager import SandboxManager
 from planyard.sandbox.parallel import each
 from planyard.sandbox.portable import Resumable, pack_each
-
-
-class _AttemptSite(Site):
-    """A site that holds only an attempt from the store. The plan's own site, if this host has one, is left alone."""
-
-    @property
-    def folder(self) -> Path:
-        return self.home.plans / self.plan / "takeover" / ("trial" if self.is_for_gate else "")
 
 
 def send_attempt(config: Config, sandboxes: SandboxManager, attempt: str) -> str | None:
@@ -42,6 +32,12 @@ def resuming(job: Job, entry: Entry) -> Iterator[SandboxManager]:
     if not entry.parcel or (has_attempt and not (entry.is_taken_over or job.plan.arriving)):
         yield own
         return
+    if (name := entry.unfinished_migration) and not entry.giving_up:
+        raise Stuck(
+            f"its code has landed, and {name!r} may be partly migrated by a host that has since lost its records",
+            hint=f"take the code back with `planyard resolve {job.plan.id}`, mend the database, and apply again",
+            resource=name,
+        )
     with _unpacked(job, entry.parcel, entry.attempt) as sandboxes:
         if not entry.is_taken_over:  # the lost records may come back, and would not know what happens from here on
             job.journal.rewrite(entry.model_copy(update={"is_taken_over": True}))
@@ -59,7 +55,8 @@ def _unpacked(job: Job, digest: str, attempt: str) -> Iterator[SandboxManager]:
             "its prepared change is in the store, and this host's config names none", hint="set `[store] url` there"
         )
     own = job.sandboxes.site
-    site = _AttemptSite(**vars(replace(own, baseline=None)))
+    # The plan's own site, if this host has one, is left alone.
+    site = replace(own, baseline=None, elsewhere=own.folder / "takeover")
     disk.remove(site.folder)
     try:
         site.make(job.plan.resources)

@@ -78,7 +78,9 @@ class AtomicChange:
     def _try(self) -> tuple[Entry, Error | None]:
         try:
             with fence.guarding(self.journal):
-                entry = self.journal.read() or self._begin()
+                if entry := self.journal.read():
+                    fence.check()  # or it may be the journal of a host that has been given the plan since
+                entry = entry or self._begin()
                 refusal = entry.refusal or self._commit(entry)
         finally:
             if self.last:

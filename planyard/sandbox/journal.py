@@ -50,6 +50,12 @@ class Entry(Value):
     # A person has asked that what cannot be undone be left as it is.
     giving_up: bool = False
 
+    @property
+    def unfinished_migration(self) -> str | None:
+        """Name the database whose migration outside a transaction has begun, and has not ended or been given up."""
+        state = self.migration
+        return state.resource if state and state.runs and not (state.is_done or self.refusal) else None
+
 
 class Journal(Protocol):
     """One plan's journal. The entry is removed with the request's outcome, or by `close`."""

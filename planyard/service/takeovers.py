@@ -59,8 +59,8 @@ def _taker(connection: Connection, plan: str, entry: Entry) -> str:
     """Choose the host that is to end a journal. Raises _Obstacle if none can."""
     if not entry.parcel:
         raise _Obstacle("another host can end only an apply to git remotes and PostgreSQL, with a `[store]`")
-    if (state := entry.migration) and state.runs and not (state.is_done or entry.refusal):
-        raise _Obstacle(f"its code has landed, and {state.resource!r} may be partly migrated, outside a transaction")
+    if name := entry.unfinished_migration:
+        raise _Obstacle(f"its code has landed, and {name!r} may be partly migrated, outside a transaction")
     try:
         return moves.choose(connection, records.get(connection, plan))
     except PlanyardError as error:
