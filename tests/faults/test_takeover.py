@@ -1,0 +1,22 @@
+"""A sample of `python -m tests.sweep.takeover`, on one fleet."""
+
+import pytest
+
+from tests.support.postgres import postgres  # noqa: F401
+from tests.sweep.takeover_cases import SENDING, Case, TakeoverFleet
+
+pytestmark = pytest.mark.long
+
+
+@pytest.fixture(scope="module")
+def fleet(tmp_path_factory, postgres):  # noqa: F811
+    with TakeoverFleet(tmp_path_factory.mktemp("takeover"), postgres, hosts="ab") as running:
+        yield running
+
+
+def test_a_host_that_was_paused_in_a_push_changes_no_source_after_another_has_undone_its_apply(fleet):
+    fleet.run(Case("refused", "paused", SENDING))
+
+
+def test_a_batch_whose_host_is_lost_between_its_two_sources_lands_whole(fleet):
+    fleet.run(Case("batch", "lost", "before merge"))
