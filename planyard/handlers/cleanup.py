@@ -8,16 +8,22 @@ from planyard.jobs.commands import end_gate_run, tear_down, tear_down_opened
 from planyard.jobs.job import Job
 from planyard.jobs.relatives import wait_for_forks
 from planyard.sandbox.installs import results
+from planyard.sandbox.parallel import each
+from planyard.sandbox.portable import Movable
 
 
 def clean_up(job: Job, _request: Payload) -> PlanCleanedUp:
     """Run the teardowns, then remove the sandboxes and checkpoints. Safe to run again."""
     wait_for_forks(job)
     was_open = any(ref.path or ref.url for ref in job.plan.sandboxes.values())
+    has_other_sites = job.in_fleet and (job.plan.moves or (was_open and not job.sandboxes.has_records()))
     warnings = end_gate_run(job)
     warnings += tear_down_opened(job) if was_open else tear_down(job, job.sandboxes.site)
     warnings += _left_behind(job)
     warnings += job.sandboxes.cleanup_all(was_open=was_open)
+    if has_other_sites:  # whose hosts may never come back for their copies and markers
+        movable = [sandbox for sandbox in job.sandboxes.sandboxes if isinstance(sandbox, Movable)]
+        each(movable, lambda sandbox: sandbox.drop_all_sites(job.plan.sandboxes.get(sandbox.name)))
     results.drop_own(job.sandboxes.site.home, job.plan.id)
     return PlanCleanedUp(resources=list(job.plan.sandboxes), warnings=warnings)
 
@@ -30,5 +36,5 @@ def retain(job: Job, reason: str, until: datetime | None = None) -> PlanRetained
 
 def _left_behind(job: Job) -> list[str]:
     """Warn of what stays in the sources, leaving out the warnings that the plan's apply has given."""
-    said = {f"{name!r}: {warning}" for name, each in (job.plan.applied or {}).items() for warning in each.warnings}
+    said = {f"{name!r}: {warning}" for name, one in (job.plan.applied or {}).items() for warning in one.warnings}
     return [warning for warning in job.sandboxes.left_behind() if warning not in said]
