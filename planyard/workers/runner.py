@@ -27,6 +27,7 @@ from planyard.sandbox.host.site import Site, host_mark
 from planyard.sandbox.parallel import explain
 from planyard.workers import freezing, moved_plans
 from planyard.workers.journal import SqlJournal
+from planyard.workers.ledger import SqlLedger
 from planyard.workers.plan_locks import holding
 
 # How many attempts may end with no outcome, as when the worker dies. There is no cap once a journal is written.
@@ -206,6 +207,7 @@ def _job(yard: Yard, work: Assignment, handling: Handling) -> tuple[Job, BadConf
     """Return the job, and the error of a config. If the operator's has one, the job has the default settings."""
     settings, fault = _settings(yard, work, handling)
     in_fleet = yard.fleet is not None
+    mark = host_mark(settings.store.url, yard.host) if settings.store.url and yard.host else ""
     site = Site(
         yard.home,
         work.plan.id,
@@ -213,7 +215,8 @@ def _job(yard: Yard, work: Assignment, handling: Handling) -> tuple[Job, BadConf
         work.plan.base,
         moves=work.plan.moves,
         seed=work.plan.created_at.isoformat(),
-        host=host_mark(settings.store.url, yard.host) if settings.store.url and yard.host else "",
+        host=mark,
+        ledger=SqlLedger(yard.database) if mark else None,
     )
     into = _destination(work)
     sandboxes = relatives.aimed(site, work.plan, into)

@@ -246,6 +246,15 @@ left_sites = Table(
     Index("left_sites_by_key", "key"),
 )
 
+# A row has the ranges of ids that a plan holds in a SQLite source, each as its table and its first id.
+id_ranges = Table(
+    "id_ranges",
+    metadata,
+    _plan_key(),
+    Column("source", Text, primary_key=True),
+    Column("ranges", JSON, nullable=False),
+)
+
 # A row claims a source for a plan's open journal, so that a source has at most one.
 claims = Table("claims", metadata, Column("identity", Text, primary_key=True), _plan_key(primary=False))
 

@@ -16,6 +16,7 @@ from planyard.errors import LimitExceeded, readable
 from planyard.events.values import Resource
 from planyard.home import Home
 from planyard.sandbox.host import disk
+from planyard.sandbox.host.ledger import Ledger
 
 _RESOURCES = TypeAdapter(list[Resource])
 _UNCOUNTED = "uncounted"
@@ -45,6 +46,8 @@ class Site:
     seed: str = ""
     # In a fleet with a store, what `host_mark` gives for this host.
     host: str = ""
+    # In such a fleet, where the ranges of ids of all hosts' plans are noted.
+    ledger: Ledger | None = None
     # The folder of a site that only stands in for the plan's own, as in the batch of a leader on another host.
     elsewhere: Path | None = None
 

@@ -2,7 +2,7 @@
 
 import sqlite3
 from collections.abc import Collection
-from contextlib import suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -14,6 +14,7 @@ from planyard.sandbox.databases.sandbox import DEADLINE_SECONDS, DatabaseSandbox
 from planyard.sandbox.databases.sqlite import definitions, schema
 from planyard.sandbox.databases.sqlite.connections import connect
 from planyard.sandbox.host import disk, locks
+from planyard.sandbox.host.ledger import Page
 
 GAP = 100_000
 NOTE = "id-ranges"
@@ -49,23 +50,26 @@ class IdRanges:
         if site.is_for_gate or not resource.apply:
             return
         landed = self._source_counters() if is_of_plan and resource.id_ranges is not False else {}
-        with locks.hold(site.home.locks / NOTE, patience=DEADLINE_SECONDS, inherit=False):
+        # In a fleet they are read beforehand, as all hosts wait while the ledger is held.
+        counters = _counters(copy, excluded) if site.ledger else None
+        with locks.hold(site.home.locks / NOTE, patience=DEADLINE_SECONDS, inherit=False), self._page() as page:
             others, own, moves = self._others(), inherited or self.starts, {}
             # One that has committed is as good as ended, and needs no room.
             is_shared = any(not (folder / self.sandbox.committing.name).exists() for folder in others)
-            is_shared = is_shared or bool(self.sandbox.into)
+            is_shared = is_shared or page.has_other_open_plans or bool(self.sandbox.into)
             if (own or is_shared) if resource.id_ranges is None else resource.id_ranges:
-                for table, (counter, highest) in _counters(copy, excluded).items():
+                for table, (counter, highest) in (counters or _counters(copy, excluded)).items():
                     taken = {start for starts in others.values() for start in starts.get(table, ())}
                     used = max(counter, highest, landed.get(table) or 0)
                     start = max((used // GAP + 2) * GAP, *own.get(table, ()), 0)
-                    while start in taken:
+                    while start in taken or (table, start) in page.taken:
                         start += GAP
                     if start + GAP < _LARGEST:
                         held = own.setdefault(table, {})
                         held[start] = held.get(start, held.get(counter, counter))
                         moves[table] = start
             disk.save(self._note, _Note(resource.source, own))
+            page.hold(own)
         if moves:
             with connect(copy) as connection:
                 connection.execute("BEGIN IMMEDIATE")
@@ -80,6 +84,8 @@ class IdRanges:
                 note = disk.load(self._note, _Note)
                 note.starts |= {table: held | note.starts.get(table, {}) for table, held in ranges.items()}
                 disk.save(self._note, note)
+                with self._page() as page:
+                    page.hold(note.starts)
 
     def restore(self, starts: Starts, *, is_open: bool) -> None:
         """Note the ranges that the plan has had on another host. They are held here only if it `is_open` here."""
@@ -97,6 +103,11 @@ class IdRanges:
     def _note(self) -> Path:
         released = self.sandbox.records / f"{NOTE}.released"
         return released if released.exists() else self.sandbox.records / NOTE
+
+    def _page(self) -> AbstractContextManager[Page]:
+        """Give the ranges of the plans on other hosts, which only a fleet with a store keeps track of."""
+        site = self.sandbox.site
+        return site.ledger.page(site.plan, self.sandbox.resource.source) if site.ledger else nullcontext(Page())
 
     def _source_counters(self) -> dict[str, int]:
         if not (source := Path(self.sandbox.resource.source.removeprefix(PREFIX))).exists():

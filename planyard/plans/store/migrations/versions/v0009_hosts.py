@@ -28,5 +28,11 @@ def upgrade() -> None:
         sa.Column("site", sa.JSON, nullable=False),
     )
     op.create_index("left_sites_by_key", "left_sites", ["key"])
+    op.create_table(
+        "id_ranges",
+        sa.Column("plan_id", sa.Text, sa.ForeignKey("plans.id", ondelete="CASCADE"), primary_key=True),
+        sa.Column("source", sa.Text, primary_key=True),
+        sa.Column("ranges", sa.JSON, nullable=False),
+    )
     op.add_column("line", sa.Column("passed_at", sa.Text))
     op.add_column("line", sa.Column("pace", sa.JSON))
