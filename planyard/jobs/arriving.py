@@ -9,10 +9,12 @@ from planyard.events.values import SandboxRef
 from planyard.jobs import confining, copying
 from planyard.jobs.commands import Commands, refuse_unconfigured, settings_of, tear_down
 from planyard.jobs.installs import opening, waiting
+from planyard.jobs.installs.installer import InstallFailed
 from planyard.jobs.job import Job
 from planyard.plans.transitions import baseline_at
 from planyard.sandbox import arriving
 from planyard.sandbox.host import ports
+from planyard.sandbox.installs import reinstalling
 from planyard.sandbox.interface import FROZEN
 from planyard.sandbox.manager import SandboxManager
 
@@ -40,9 +42,12 @@ def arrive(job: Job, parcel: Path, snapshot: str | None) -> Arrival:
     def install(origins: SandboxManager) -> list[str]:
         return opening.install_all(replace(job, sandboxes=origins), settings, has_turn=has_setup)
 
+    def reinstall(arrived: SandboxManager) -> list[str]:
+        return _reinstall(replace(job, sandboxes=arrived), snapshot)
+
     with waiting.put_off_while_built(job, settings), job.turn_for_commands(needed=has_setup):
         tear_down(job, site)  # after an attempt that broke off
-        warnings = arriving.unpack_plan(job.sandboxes, parcel, snapshot, install)
+        warnings = arriving.unpack_plan(job.sandboxes, parcel, snapshot, install, reinstall)
         made = SandboxManager(site, job.plan.resources)
         commands = Commands.begin(job, site, made.refs())
         if has_setup:
@@ -55,6 +60,17 @@ def _baseline_of(job: Job, snapshot: str | None) -> str | None:
         return job.plan.base if snapshot else None
     with job.work.database.reading() as connection:
         return baseline_at(connection, job.plan, str(snapshot))
+
+
+def _reinstall(job: Job, snapshot: str | None) -> list[str]:
+    """Install again in each sandbox whose key files are no longer those of its first origin. Returns warnings."""
+    found = opening.installers(job, settings_of(job), has_turn=True)
+    for installer in found:
+        try:
+            installer.warnings += reinstalling.reinstall(installer.sandbox, snapshot, installer.recipe, installer.run)
+        except InstallFailed as error:  # or a plan could not move in the middle of changing its dependencies
+            installer.warnings.append(f"it has its first install, as that of its key files {error.failure.ran.ending}")
+    return opening.warnings_of(found)
 
 
 def _set_up(job: Job, made: SandboxManager, commands: Commands, facts: arriving.Facts) -> list[str]:

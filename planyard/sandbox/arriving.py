@@ -22,6 +22,8 @@ from planyard.sandbox.portable import Furnished, Movable, Parcel, pack_each
 # No resource has a name that begins with a dot.
 _FACTS = ".plan"
 _WAY_OUT = "apply or cancel it on its own host"
+# It runs the config's installs in a plan's sandboxes, and returns warnings.
+Install = Callable[[SandboxManager], list[str]]
 
 
 class Facts(msgspec.Struct):
@@ -72,12 +74,13 @@ def unpack_plan(
     manager: SandboxManager,
     parcel: Path,
     snapshot: str | None,
-    install: Callable[[SandboxManager], list[str]] = lambda _: [],
+    install: Install = lambda _: [],
+    reinstall: Install = lambda _: [],
 ) -> list[str]:
     """Make a plan's site afresh, as it was at a snapshot or else at its start. Returns warnings.
 
     The manager's site names the baseline that the snapshot was taken on. `install` is given the sandboxes while they
-    hold their origins. After a crash this can be run again.
+    hold their origins, and `reinstall` once they are as at the snapshot. After a crash this can be run again.
     """
     facts, site = Facts.of(parcel), manager.site
     _check(facts, site.plan, snapshot)
@@ -98,6 +101,7 @@ def unpack_plan(
         return sandbox.unpack_saved(parcel / sandbox.name, wanted)
 
     warnings += named_warnings(each(_movable(SandboxManager(unlimited, resources)), unpack))
+    warnings += reinstall(SandboxManager(unlimited, resources))
     site.leave_uncounted(site.counted().keys())
     SandboxManager(site, resources).remember_places()
     # Files that a power cut had emptied would pass for the plan's work.

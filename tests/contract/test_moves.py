@@ -15,6 +15,7 @@ from tests.contract.json_subject import JsonFile
 from tests.contract.subjects import FILE_SUBJECTS, SUBJECTS, Directory, Repository
 from tests.contract.test_forks import EDITED, EDITS, START, for_each, fork
 from tests.support.moves import arrived, moved, packed
+from tests.support.pasts import at, compare
 from tests.support.plans import Plan
 from tests.support.trees import Folder, Link, texts, tree, write
 
@@ -39,13 +40,13 @@ def everything_in(parcel):
 @for_each(*SUBJECTS, *DATABASE_SUBJECTS)
 def test_a_moved_plan_has_its_start_checkpoints_and_work_and_outlives_its_old_site(subject, opened):
     plan, built = opened(START, lambda plan: subject.edit_sandbox(plan, {"built": "by setup"})), {"built": "by setup"}
-    traces = packed(plan)
+    packed(plan)
     subject.edit_sandbox(plan, {"a": "first"})
     first = plan.checkpoint()
     packed(plan)
     subject.edit_sandbox(plan, EDITS)
     checkpoint, diff, parcel = plan.checkpoint(), plan.diff(), packed(plan)
-    assert traces.keys() < parcel.keys()
+    between = compare(at(plan, first), at(plan, checkpoint))
     subject.edit_sandbox(plan, {"c": "never saved"})
     subject.edit_source({"f": "theirs"})
 
@@ -54,6 +55,7 @@ def test_a_moved_plan_has_its_start_checkpoints_and_work_and_outlives_its_old_si
     discard(plan)
     assert (subject.read_sandbox(there), there.diff(), there.warnings) == (EDITED | built, diff, [])
     assert not there.manager.differ_from(checkpoint)
+    assert compare(at(there, first), at(there, checkpoint)) == between
     forked = fork(there, first)
     assert subject.read_sandbox(forked) == START | built | {"a": "first"}
     there.rollback()
@@ -67,6 +69,7 @@ def test_a_moved_plan_has_its_start_checkpoints_and_work_and_outlives_its_old_si
     again.end()
 
 
+@pytest.mark.long
 @for_each(*SUBJECTS, *DATABASE_SUBJECTS)
 def test_a_moved_plan_keeps_its_baselines_and_its_conflicts(subject, opened):
     plan = opened(START)
@@ -90,22 +93,23 @@ def test_a_moved_plan_keeps_its_baselines_and_its_conflicts(subject, opened):
     there.end()
 
 
+@pytest.mark.long
 @for_each(*SUBJECTS, *DATABASE_SUBJECTS)
 def test_a_moved_child_lands_only_its_own_work_from_where_it_was_frozen(subject, opened):
     parent = opened(START)
-    subject.edit_sandbox(parent, {"a": "the parent's"})
+    subject.edit_sandbox(parent, {"a": "by the parent"})
     child = parent.child()
-    subject.edit_sandbox(child, {"b": "the child's"})
+    subject.edit_sandbox(child, {"b": "by the child"})
     child.freeze()
     new_child, new_parent = arrived(child, packed(child, FROZEN), FROZEN), moved(parent)
     discard(child, parent)
 
     new_child.into = new_parent
-    subject.edit_sandbox(new_parent, {"a": "the parent's, later"})
+    subject.edit_sandbox(new_parent, {"a": "by the parent, later"})
     new_child.apply()
     new_child.end()
     new_parent.apply()
-    assert subject.read_source() == START | {"a": "the parent's, later", "b": "the child's"}
+    assert subject.read_source() == START | {"a": "by the parent, later", "b": "by the child"}
     new_parent.end()
 
 

@@ -3,6 +3,7 @@
 A sandbox's own packs are never sent, as they may hold included files.
 """
 
+import os
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
@@ -23,7 +24,7 @@ class Ledger(msgspec.Struct):
 
     files: list[str] = []
     # A snapshot whose outcome was not recorded is taken again under the same name.
-    stamps: dict[str, Stamp | None] = {}
+    stamps: dict[str, list[Stamp]] = {}
     # The newest piece's snapshot.
     last: Delta = {}
     # The digests of the content that has been packed, other than the start's.
@@ -48,14 +49,13 @@ class Packer:
         # A fork has a baseline that none of its own checkpoints names.
         inherited = [] if self.ledger.files else sorted(file.stem for file in self.sandbox.records.glob("*.base"))
         for name in dict.fromkeys(filter(None, (START, *inherited, *snapshots, self.sandbox.site.baseline))):
-            stamp = None if name == START else stamp_of((self.sandbox.records / f"{name}.files").stat())
-            if name not in self.ledger.stamps or self.ledger.stamps[name] != stamp:
+            if self.ledger.stamps.get(name) != (stamp := self._stamps_of(name)):
                 piece = self.piece_of(name)
                 self.add(f"{len(self.ledger.files)}{pieces.SUFFIX}", pieces.encoded(piece))
                 self.ledger.stamps[name] = stamp
         notes = self.finish()
         if self._added:
-            disk.flush(self._added)
+            disk.flush({*self._added, *(file.parent for file in self._added)} - {self.folder})
             disk.save(self.folder / "ledger", self.ledger)
         return {name: self.folder / name for name in self.ledger.files} | notes
 
@@ -131,7 +131,13 @@ class Packer:
         """Add to the parcel some files that were just written in its folder."""
         for file in files:
             self._added.append(file)
-            self.ledger.files.append(file.name)
+            self.ledger.files.append(str(file.relative_to(self.folder)))
+
+    def _stamps_of(self, name: str) -> list[Stamp]:
+        if name == START:  # which never changes once the plan is open
+            return []
+        files, baseline = (os.path.join(self.sandbox.records, f"{name}.{kind}") for kind in ("files", "base"))
+        return [stamp_of(os.lstat(file)) for file in (files, *filter(os.path.exists, [baseline]))]
 
     def _edited(self, withheld: Delta) -> set[bytes]:
         """Return the paths at which the plan, and no refresh, has changed these files."""

@@ -100,6 +100,9 @@ class ClonedWorktree(Worktree):
         index = self.git_dir / "index"
         return GitState(head, head_ref, branch, files, index.stat().st_mtime_ns if index.exists() else None)
 
+    def tips(self, names: list[str]) -> dict[str, str]:
+        return {name: tip for name in names if ".." not in name and (tip := self._directory.tip(name))}
+
     def add_branch(self, ref: str, commit: str) -> None:
         self._directory.set_tip(ref, commit)
 

@@ -1,16 +1,18 @@
 """Packs the git objects that a plan has and its source lacks."""
 
 import hashlib
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
+from planyard.sandbox.files.moving.unpacking import take
 from planyard.sandbox.git.capture.sandbox import CapturingSandbox
-from planyard.sandbox.git.moving import large_files
-from planyard.sandbox.git.moving.records import OBJECTS, OF_START, GitLedger
+from planyard.sandbox.git.moving.records import LARGE, OBJECTS, OF_START, GitLedger
 from planyard.sandbox.git.plumbing import packs, trees
 from planyard.sandbox.git.plumbing.objects import quarantine, resolve
 from planyard.sandbox.git.plumbing.runner import Git, GitFailed
+from planyard.sandbox.git.sending import large_files
 
 # In a clone, a pipe in an object's place would keep git waiting for ever.
 _PACKING_SECONDS = 900
@@ -96,7 +98,16 @@ class Objects:
             ledger.missing |= set(wanted) - extra
             ledger.sent += sorted(needed | extra)
         ledger.tip = tip
-        return [*written, *large_files.pack(self.git, self._repository, written, self._folder)] if written else []
+        return [*written, *self._large_files(written)]
+
+    def _large_files(self, written: list[Path]) -> Iterator[Path]:
+        """Add the Git LFS files of these packs, which no server has yet."""
+        common = self._repository.common
+        # Most repositories have none, which is told without running git.
+        if written and ((common / "lfs").exists() or b"[lfs]" in (common / "config").read_bytes().lower()):
+            for file in large_files.named_in(self.git, written):
+                take(file, own := self._folder / LARGE / file.name)
+                yield own
 
     def _pack(self, ids: set[str], but: list[str]) -> list[Path]:
         if not ids:

@@ -84,11 +84,23 @@ class GitPacker(Packer):
         objects.want(*logs.commits(), *(commit for push in pushes.read() for commit in (push.origin, push.tip)))
         versions = (each.staged for each in (dirty.paths.values() if dirty else ()) if each.staged != each.file)
         objects.want(*(blob.id.decode() for blob in versions if blob and not is_submodule(blob)))
+        visited = {f"refs/heads/{name}" for name in logs.visited()} - {sandbox.own_ref, sandbox.branch_as_seen}
+        branches = sandbox.worktree.tips(sorted(visited)) if visited else {}
+        objects.want(*branches.values())
         self.note(objects.write())
         self.ledger.own = msgspec.msgpack.encode(self._own)
-        offered, landings = sorted(sandbox.assessor.tracer.offered()), arrivals.announced(sandbox.records)
-        link = sandbox.link
-        notes = Notes(link.branch, link.origin, str(self._own.tip), logs, dirty, landings, offered, pushes.read())
+        notes = Notes(
+            sandbox.link.branch,
+            sandbox.link.origin,
+            str(self._own.tip),
+            logs,
+            dirty,
+            arrivals.announced(sandbox.records),
+            sorted(sandbox.assessor.tracer.offered()),
+            pushes.read(),
+            {ref: tip for ref, tip in branches.items() if tip not in self._own.missing},
+            sorted(sandbox.reflogs.stashes(sandbox.site.plan)),
+        )
         packs = (file for file in pushes.objects.glob("pack/pack-*") if file.suffix in {".pack", ".idx"})
         return {NOTES: pieces.encoded(notes), **{f"{PUSHED}-{file.name}": file for file in packs}}
 

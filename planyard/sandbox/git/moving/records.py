@@ -43,6 +43,9 @@ class Notes(msgspec.Struct, omit_defaults=True):
     landings: Landings
     offered: list[str]
     pushes: list[Push]
+    # The tips of the other branches that the agent has been on, and the commits of what it has stashed.
+    branches: dict[str, str]
+    stashes: list[str]
 
 
 class GitLedger(msgspec.Struct):

@@ -7,12 +7,12 @@ from pathlib import Path
 from planyard.errors import PlanyardError
 from planyard.sandbox.files.moving.sandbox import MovableFiles
 from planyard.sandbox.git.children.starting import NestingWorktree
-from planyard.sandbox.git.moving import large_files
 from planyard.sandbox.git.moving.directory import Directory
 from planyard.sandbox.git.moving.packing import GitPacker
-from planyard.sandbox.git.moving.records import OBJECTS
+from planyard.sandbox.git.moving.records import LARGE, OBJECTS
 from planyard.sandbox.git.moving.unpacking import GitUnpacker
 from planyard.sandbox.git.plumbing import history, index, packs
+from planyard.sandbox.git.sending import large_files
 from planyard.sandbox.git.worktree import fill, linking, succession
 from planyard.sandbox.host import disk
 from planyard.sandbox.interface import START
@@ -29,9 +29,10 @@ class MovableWorktree(NestingWorktree, MovableFiles):
         notes, pins = unpacker.notes, unpacker.pins
         origins = {notes.origin, *(own.baseline.origin for own in unpacker.git_pieces if own.baseline)}
         with self.having(notes.branch, notes.tip, origins):
+            disk.save(self._moves_file, self.site.moves)
             disk.save(self._link_file, linking.Link(linking.common_dir(self.source), notes.branch, notes.origin))
             self._receive_objects(parcel, set(pins.values()))
-            succession.take_branch(self.worktree, self.site, self.source)
+            succession.take_branch(self.worktree, self._earlier_sites, self.source)
             self.worktree.register(notes.origin, {self.pin(name): tip for name, tip in pins.items()})
         self.reflogs.begin()
         self.before_checkout(notes.origin)
@@ -56,24 +57,32 @@ class MovableWorktree(NestingWorktree, MovableFiles):
         GitUnpacker(self, parcel).write_states(Directory(self, self._git_files))
 
     def unpack_saved(self, parcel: Path, checkpoint: str | None) -> list[str]:
-        state = self.state(checkpoint or START)
-        if state.head and state.head_ref and state.head_ref != self.own_ref:
-            self.worktree.add_branch(state.head_ref, state.head)
+        state, notes = self.state(checkpoint or START), GitUnpacker(self, parcel).notes
+        checked_out = {state.head_ref: state.head} if state.head_ref and state.head else {}
+        for ref, commit in (notes.branches | checked_out).items():
+            if ref != self.own_ref:
+                self.worktree.add_branch(ref, commit)
         self._share_install_records()
         warnings = super().unpack_saved(parcel, checkpoint)
         index.mend_cached_trees(self.worktree.git)
+        if not self.reflogs.stashes(self.site.plan).issuperset(notes.stashes):
+            warnings.append("what `git stash` held did not come along, as no checkpoint has it")
         return warnings
 
     def clean_up(self) -> None:
         if self.has_arrived and self._link_file.exists():
-            succession.remove_earlier(self.worktree, self.site)
+            succession.remove_earlier(self.worktree, self._earlier_sites)
         super().clean_up()
+
+    @property
+    def _earlier_sites(self) -> list[str]:
+        return [linking.site_name(self.site.plan, moves) for moves in range(self._moves)]
 
     def _receive_objects(self, parcel: Path, commits: set[str]) -> None:
         repository = self.worktree.repository
         for pack in parcel.glob(f"{OBJECTS}-*.pack"):
             packs.unpack(repository.git, pack)
-        large_files.unpack(repository, parcel)
+        large_files.add(repository.git, parcel / LARGE)
         tip = repository.tip(self.branch_as_seen)
         if not history.has_all_of_each(repository.git, commits, but=[tip] if tip else []):
             raise PlanyardError(

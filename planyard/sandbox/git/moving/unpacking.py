@@ -41,7 +41,8 @@ class GitUnpacker(Unpacker):
 
     @property
     def pins(self) -> dict[str, str]:
-        return {"origin": self.notes.origin} | {name: tip for own in self.git_pieces for name, tip in own.pins.items()}
+        saved = {name: tip for own in self.git_pieces for name, tip in own.pins.items()}
+        return {"origin": self.notes.origin, **saved, **{f"branch-{tip}": tip for tip in self.notes.branches.values()}}
 
     def take_content(self) -> None:
         super().take_content()

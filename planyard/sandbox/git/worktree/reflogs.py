@@ -31,6 +31,7 @@ _MADE = re.compile(
 )
 # Each of these commands brings the files along with HEAD. A reset may not, and its entry does not say whether it did.
 _MOVES_FILES = re.compile(r"(commit|revert|am|cherry-pick|rebase|merge|pull|checkout|planyard)\b")
+_CHECKED_OUT = re.compile(r"checkout: moving from \S+ to ([^\s~^:@]+)")
 _NO_HARD_LINKS = {errno.ENOENT, errno.EPERM, errno.EACCES, errno.EXDEV, errno.EMLINK, errno.ENOTSUP}
 _TAIL = 16 << 10
 
@@ -45,7 +46,15 @@ class Carried(msgspec.Struct):
 
     def commits(self) -> set[str]:
         """Return the commits that HEAD has been at."""
-        return {move.new for move in (*self.head_moves, *from_text(self.head_log)) if move.new.strip("0")}
+        return {move.new for move in self._moves if move.new.strip("0")}
+
+    def visited(self) -> set[str]:
+        """Return the names that the agent has checked out, of which some are those of branches."""
+        return {found[1] for move in self._moves if (found := _CHECKED_OUT.fullmatch(move.action))}
+
+    @property
+    def _moves(self) -> list[Move]:
+        return [*self.head_moves, *from_text(self.head_log)]
 
 
 @dataclass(frozen=True)
@@ -97,6 +106,15 @@ class Reflogs:
         moves = [*carried.head_moves, *(from_text(carried.head_log) if self._has_head_in_reftable else ())]
         disk.save(self._carried_file, Carried(carried.tips, head_moves=moves))
         self._begin_head(carried.head_log)
+
+    def stashes(self, plan: str) -> set[str]:
+        """Return the commits of the plan's stashes. A linked worktree shares their log with all others."""
+        worktree = self.worktree
+        if worktree.git_dir != worktree.entry:
+            log = worktree.git_dir / "logs/refs/stash"
+            return {move.new for move in from_file(log)} if _is_plain(log) else set()
+        moves = from_file(worktree.repository.common / "logs/refs/stash")
+        return {move.new for move in moves if f" planyard/{plan}: " in move.action}
 
     def branch_tips(self) -> set[str]:
         """Return the commits that the branch is known to have pointed at since the plan opened."""

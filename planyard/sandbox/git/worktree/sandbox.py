@@ -213,7 +213,9 @@ class WorktreeSandbox(FileSandbox):
         return shared_directory.warnings(self.records, self.site.plan) if self.shares_git_directory else []
 
     def clean_up(self) -> None:
-        if not self._link_file.exists() and (link := linking.find(self.source, self._site_name, self.path)):
+        name = linking.site_name(self.site.plan, self.site.moves)
+        if not self._link_file.exists() and (link := linking.find(self.source, name, self.path)):
+            disk.save(self._moves_file, self.site.moves)
             disk.save(self._link_file, link)
         if not self._link_file.exists() or not (Path(self.link.common) / "HEAD").exists():
             return
@@ -222,7 +224,16 @@ class WorktreeSandbox(FileSandbox):
 
     @property
     def _site_name(self) -> str:
-        return linking.site_name(self.site.plan, self.site.moves)
+        return linking.site_name(self.site.plan, self._moves)
+
+    @property
+    def _moves(self) -> int:
+        """How often the plan had moved when this worktree was made. A relative's worker has no other way to know."""
+        return disk.load(self._moves_file, int) if self._moves_file.exists() else 0
+
+    @property
+    def _moves_file(self) -> Path:
+        return self.records / "moves"
 
     @property
     def _link_file(self) -> Path:

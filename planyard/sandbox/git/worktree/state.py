@@ -75,6 +75,10 @@ class Worktree:
         linking.point(self.git.folder, self.git_dir)
         shutil.copy2(index, self.git_dir / "index")
 
+    def tips(self, names: list[str]) -> dict[str, str]:
+        """Return the commit of each of these refs that the agent's git has."""
+        return {name: tip for name, tip in zip(names, resolve(self.repository.git, *names), strict=True) if tip}
+
     def add_branch(self, ref: str, commit: str) -> None:
         """Give the agent back a branch that it had on another host, unless the name is another branch's here."""
         if not self.repository.tip(ref):

@@ -11,13 +11,11 @@ from planyard.sandbox.git.plumbing.runner import Git
 from planyard.sandbox.git.worktree import linking, removal
 from planyard.sandbox.git.worktree.state import SUCCEEDED, Worktree
 from planyard.sandbox.host import disk
-from planyard.sandbox.host.site import Site
 
 
-def take_branch(worktree: Worktree, site: Site, source: Path) -> None:
+def take_branch(worktree: Worktree, earlier: list[str], source: Path) -> None:
     """Free the plan's branch for a new worktree. An agent that still works in an earlier one then cannot move it."""
     repository, own_ref = worktree.repository, worktree.own_ref
-    earlier = [linking.site_name(site.plan, moves) for moves in range(site.moves)]
     entries = [entry for name in earlier if (entry := linking.git_dir_of(repository.common, name)).exists()]
     for entry in entries:
         git = Git(entry, {"GIT_DIR": str(entry)})
@@ -31,11 +29,11 @@ def take_branch(worktree: Worktree, site: Site, source: Path) -> None:
     linking.check_free(source, own_ref)
 
 
-def remove_earlier(worktree: Worktree, site: Site) -> None:
+def remove_earlier(worktree: Worktree, earlier: list[str]) -> None:
     """Remove what the plan's earlier sites have left, as their hosts may never return, unless their files are there."""
     if not (worktree.repository.common / "HEAD").exists() or removal.is_branch_anothers(worktree):
         return
-    for name in (linking.site_name(site.plan, moves) for moves in range(site.moves)):
+    for name in earlier:
         entry = linking.git_dir_of(worktree.repository.common, name)
         root = linking.root_of(entry)
         if root is None or root == worktree.git.folder or not root.exists():
