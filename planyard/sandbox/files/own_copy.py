@@ -11,7 +11,7 @@ from typing import NamedTuple
 from planyard.sandbox.files.baseline import Baseline
 from planyard.sandbox.files.mentions import Mentions
 from planyard.sandbox.files.sandbox import FileSandbox, restoring
-from planyard.sandbox.files.scan import walk
+from planyard.sandbox.files.scan import topmost
 from planyard.sandbox.files.tree import Delta, Node, Patched
 from planyard.sandbox.host import disk
 from planyard.sandbox.interface import START, Change
@@ -83,16 +83,10 @@ def make_own(
 
 def excluded_in(sandbox: FileSandbox, folder: Path) -> list[bytes]:
     """List the topmost names in a folder that the sandbox's `exclude` matches."""
-    patterns, found = sandbox.patterns, []
-
-    def note(path: bytes, is_folder: bool) -> bool:  # noqa: FBT001
-        if (is_excluded := patterns.excluded(path, is_folder)) and path not in patterns.databases and path != b".git":
-            found.append(path)
-        return is_excluded
-
-    for _ in walk(os.fsencode(folder), note) if sandbox.resource.exclude and not folder.is_symlink() else ():
-        pass
-    return found
+    patterns = sandbox.patterns
+    may_have_any = sandbox.resource.exclude and not folder.is_symlink()
+    found = topmost(os.fsencode(folder), patterns.excluded) if may_have_any else []
+    return [path for path in found if path not in patterns.databases and path != b".git"]
 
 
 def _existing(records: Path, names: Iterable[str], suffix: str) -> list[Path]:

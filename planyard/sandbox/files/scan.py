@@ -49,6 +49,20 @@ def walk(root: bytes, skip: Skip | None = None, below: bytes = b"") -> Names:
             continue
 
 
+def topmost(root: bytes, matches: Skip) -> list[bytes]:
+    """List the names in a folder that match, without looking inside those."""
+    found = []
+
+    def note(path: bytes, is_folder: bool) -> bool:  # noqa: FBT001
+        if is_match := matches(path, is_folder):
+            found.append(path)
+        return is_match
+
+    for _ in walk(root, note):
+        pass
+    return found
+
+
 def scan(root: bytes, names: Names, known: Manifest, keep: Digester, now: int) -> Manifest:
     """Read these names into a manifest, passing each file whose stamp is not `known` to `keep`.
 

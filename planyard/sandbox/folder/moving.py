@@ -12,7 +12,7 @@ from planyard.sandbox.files.moving.packing import Packer, digests_in, tops
 from planyard.sandbox.files.moving.pieces import Piece
 from planyard.sandbox.files.providers import Provided
 from planyard.sandbox.files.sandbox import FileSandbox
-from planyard.sandbox.files.scan import walk
+from planyard.sandbox.files.scan import topmost
 from planyard.sandbox.files.tree import Tree, View, is_file, is_folder, join, parent
 
 _ORIGIN = "origin"
@@ -67,13 +67,6 @@ class Unpacked:
 
     def _in_no_parcel(self, source: bytes) -> list[bytes]:
         """List the topmost names in the source that are included or excluded."""
-        resource, patterns, found = self.sandbox.resource, self.sandbox.patterns, []
-
-        def note(path: bytes, is_folder: bool) -> bool:  # noqa: FBT001
-            if (stays := patterns.stays(path, is_folder)) and path not in patterns.databases:
-                found.append(path)
-            return stays
-
-        for _ in walk(source, note) if resource.include or resource.exclude else ():
-            pass
-        return found
+        resource, patterns = self.sandbox.resource, self.sandbox.patterns
+        found = topmost(source, patterns.stays) if resource.include or resource.exclude else []
+        return [path for path in found if path not in patterns.databases]

@@ -28,7 +28,7 @@ def reinstall(sandbox: GitSandbox, snapshot: str | None, recipe: Recipe, run: ad
         return {path: node for path, node in changes.items() if is_key_file(path)}
 
     saved = {file.stem: key_files(disk.load(file, Delta)) for file in sandbox.records.glob("*.files")}
-    wanted, warnings = saved.get(snapshot or START), []
+    wanted, warnings = saved.get(snapshot or START), list[str]()
     if wanted:
         try:
             made, warnings = _installed(sandbox, run)

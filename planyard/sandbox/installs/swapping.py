@@ -5,17 +5,14 @@ import stat
 from collections.abc import Collection
 
 from planyard.sandbox.files.baseline import Baseline, Trees
+from planyard.sandbox.files.notices import is_cache, named
 from planyard.sandbox.files.scan import Manifest, scan, walk
 from planyard.sandbox.files.tree import Delta, Node, difference, folders_above, is_folder, is_leaf, parent
-from planyard.sandbox.git.dirty.sandbox import named
 from planyard.sandbox.git.sandbox import GitSandbox
 from planyard.sandbox.host import disk
 from planyard.sandbox.installs import giving
 from planyard.sandbox.installs.relocation import Relocation
 from planyard.sandbox.installs.results import Result
-
-# Tools make these again by themselves, so their loss is not worth a warning.
-_CACHES = {b"__pycache__", b".cache", b".vite", b".vite-temp"}
 
 
 def take_out(sandbox: GitSandbox, trees: Trees, tracked: Collection[bytes]) -> Trees:
@@ -75,9 +72,7 @@ def losses(old: Trees, trees: Trees, checkpoint: str) -> list[str]:
         return [
             path
             for path, node in changes.items()
-            if (is_leaf(node) or is_leaf(trees.plan.get(path)))
-            and node != trees.plan.get(path)
-            and _CACHES.isdisjoint(path.split(b"/"))
+            if (is_leaf(node) or is_leaf(trees.plan.get(path))) and node != trees.plan.get(path) and not is_cache(path)
         ]
 
     found = {

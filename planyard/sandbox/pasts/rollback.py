@@ -12,10 +12,10 @@ from planyard.errors import PlanyardError
 from planyard.parts import Part, Parts
 from planyard.sandbox import vanished
 from planyard.sandbox.databases.sandbox import DatabaseSandbox
+from planyard.sandbox.files.notices import named
 from planyard.sandbox.files.sandbox import FileSandbox, restoring
 from planyard.sandbox.files.writer import Writer
 from planyard.sandbox.git.dirty import rewinding
-from planyard.sandbox.git.dirty.sandbox import named
 from planyard.sandbox.git.worktree.sandbox import WorktreeSandbox
 from planyard.sandbox.git.worktree.state import Restoration
 from planyard.sandbox.host import disk

@@ -7,12 +7,12 @@ from pathlib import Path
 
 import msgspec
 
-from planyard.errors import readable
 from planyard.sandbox.files import own_copy
 from planyard.sandbox.files.forking import ForkableFiles
 from planyard.sandbox.files.moving import pieces, unpacking
 from planyard.sandbox.files.moving.packing import Packer
 from planyard.sandbox.files.moving.unpacking import Unpacker
+from planyard.sandbox.files.notices import is_cache, named
 from planyard.sandbox.files.sandbox import restoring
 from planyard.sandbox.files.tree import ancestors, join
 from planyard.sandbox.host import disk
@@ -22,9 +22,6 @@ from planyard.sandbox.renaming import Renaming
 
 # The snapshot of the files as this host has made them, before they are rolled back.
 _MADE = "arrived"
-_PATHS_NAMED = 10
-# Tools make these again by themselves, so their loss is not worth a warning.
-_CACHES = {b"__pycache__", b".cache", b".vite", b".vite-temp"}
 
 
 class _Arrival(msgspec.Struct):
@@ -79,16 +76,16 @@ class MovableFiles(ForkableFiles, Furnished):
         withheld = disk.load(self._arrival_file, _Arrival).withheld
         missing = [path for path in withheld if not os.path.lexists(join(self.files.root, path))]
         if missing := [path for path in missing if path not in self.files.start]:
-            return [f"{_named(missing)} did not come along, as included files never do, and this host has none to give"]
+            return [f"{named(missing)} did not come along, as included files never do, and this host has none to give"]
         return []
 
     def _left_behind(self, changed: Collection[bytes]) -> list[str]:
         """Warn of the plan's changes that no parcel holds."""
         warnings, installed = [], self.patterns.installed
-        paths = (path for path in changed if _CACHES.isdisjoint(path.split(b"/")))
+        paths = (path for path in changed if not is_cache(path))
         if names := {next((name for name in ancestors(path) if name in installed), path) for path in paths}:
             warnings.append(
-                f"the plan's changes to {_named(names)} did not come along, as each host includes and installs its"
+                f"the plan's changes to {named(names)} did not come along, as each host includes and installs its"
                 " own; make them again if they are needed"
             )
         if self.resource.exclude:
@@ -98,8 +95,3 @@ class MovableFiles(ForkableFiles, Furnished):
     @property
     def _arrival_file(self) -> Path:
         return self.records / "arrival"
-
-
-def _named(paths: Collection[bytes]) -> str:
-    more = len(paths) - _PATHS_NAMED
-    return ", ".join(map(readable, sorted(paths)[:_PATHS_NAMED])) + f" and {more} more" * (more > 0)

@@ -7,9 +7,9 @@ from pathlib import Path
 import msgspec
 
 from planyard.sandbox.files.moves import Survey
+from planyard.sandbox.files.notices import named
 from planyard.sandbox.files.tree import is_leaf
 from planyard.sandbox.git.dirty.record import DirtyWork
-from planyard.sandbox.git.dirty.sandbox import named
 from planyard.sandbox.git.plumbing import attributes, status, trees
 from planyard.sandbox.git.plumbing.differences import Changed
 from planyard.sandbox.git.plumbing.index import Index, blank_index, intended_paths, set_entries

@@ -5,9 +5,9 @@ A child's origin is a commit of its parent's work. The branch may have that work
 
 from dataclasses import dataclass
 
+from planyard.sandbox.files.notices import named
 from planyard.sandbox.files.tree import ancestors
 from planyard.sandbox.git.capture.lineage import Lineage, Tracer
-from planyard.sandbox.git.dirty.sandbox import named
 from planyard.sandbox.git.plumbing import history, merges, trees
 from planyard.sandbox.git.plumbing.committer import Committer
 from planyard.sandbox.git.plumbing.differences import tree_changes

@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 
-from planyard.errors import readable
+from planyard.sandbox.files.notices import named
 from planyard.sandbox.git.dirty import reading
 from planyard.sandbox.git.dirty.arrivals import Finder, announced, listen
 from planyard.sandbox.git.dirty.record import DirtyWork
@@ -15,7 +15,6 @@ from planyard.sandbox.git.worktree import forcing, uncommitted
 from planyard.sandbox.git.worktree.sandbox import WorktreeSandbox
 from planyard.sandbox.host import disk
 
-_PATHS_NAMED = 10
 _ENV_FILE = re.compile(rb"(?:^|/)\.env(?!.*\b(?:example|sample|template|dist)\b)(?:\.[^/]*)?$")
 
 
@@ -108,9 +107,3 @@ def _of_env_files(work: DirtyWork) -> list[str]:
     if not (found := list(filter(_ENV_FILE.search, untracked))):
         return []
     return [f"--dirty has copied {named(found)}, which an apply commits; to keep passwords out, have git ignore that"]
-
-
-def named(paths: Collection[bytes]) -> str:
-    """Name the first few paths, for a warning."""
-    more = len(paths) - _PATHS_NAMED
-    return ", ".join(map(readable, sorted(paths)[:_PATHS_NAMED])) + f" and {more} more" * (more > 0)
