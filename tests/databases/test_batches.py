@@ -5,12 +5,13 @@ import random
 import pytest
 
 from planyard.errors import Conflict, PlanyardError
-from planyard.landing.batch import Batch
+from planyard.landing.batch import Batch, Member
 from planyard.landing.commit import commit
 from planyard.landing.land import resume
 from planyard.sandbox.capabilities import CannotFollow
 from planyard.sandbox.databases.postgres import combining
-from tests.support.databases import DatabasePlan, Sqlite, rows, run, url_on
+from planyard.sandbox.portable import Resumable
+from tests.support.databases import DatabasePlan, Sqlite, rows, run, url_on, written
 from tests.support.plans import Killed, MemoryCollector, conflicts, die, resource
 
 pytestmark = pytest.mark.ordinary_role
@@ -54,6 +55,13 @@ def landed(batch, plans):
     for plan in plans:
         plan.applied = ({plans[0].site.plan: entry.applied} | entry.riders).get(plan.site.plan)
     return [plan for plan in plans if plan.applied]
+
+
+def on_another_host(plan, home):
+    """The plan with new, empty records, and no sandbox."""
+    there = DatabasePlan(home, *plan.resources, plan=plan.site.plan)
+    there.site.make(list(plan.resources))
+    return there
 
 
 def shop(url):
@@ -129,20 +137,26 @@ def test_a_batch_gives_the_rows_outcomes_and_diffs_of_its_plans_landing_one_by_o
         assert results[0] == results[1], (seed, work)
 
 
-def test_clashes_drop_out_gates_see_the_first_plans_and_each_revert_takes_back_its_own_part(engine, plans_on):
+def test_clashes_drop_out_gates_see_the_first_plans_and_each_revert_takes_back_its_own_part(engine, plans_on, tmp_path):
+    """The plan that is reverted comes from another host, with nothing but its frozen records."""
     source = engine.database(SHOP)
-    plans = first, clashing, second, _ = plans_on(
+    plans = first, clashing, sender, last = plans_on(
         source,
         "DELETE FROM users WHERE id = 2",
         "INSERT INTO orders VALUES (7, 2)",
         "DELETE FROM users WHERE id IN (2, 3, 4)",
         "INSERT INTO users VALUES (8, 'new', 0)",
     )
-    batch = stacked(*plans)
+    plans[2] = second = on_another_host(sender, tmp_path / "elsewhere")
+    arrived = second.manager
+    arrived.sandboxes[0].unpack_frozen(written(sender.freeze().changed[0].pack_frozen(), tmp_path / "parcel"))
+    sender.manager.cleanup_all()
+    batch = stacked(first, clashing)
+    batch.stack([Member(arrived, "", arrived.sandboxes), last.freeze()])
     assert ids(url_on(source, batch.lay_out(2)[1]["db"].url)) == [1, 5, 6]
     run(source, "DELETE FROM users WHERE id = 4; INSERT INTO users VALUES (9, 'live', 0)")
     assert not batch.has_moved()
-    assert landed(batch, plans) == [plan for plan in plans if plan is not clashing]
+    assert landed(batch, plans) == [first, second, last]
     assert (ids(source), first.applied["db"].deleted, second.applied["db"].deleted) == ([1, 5, 6, 8, 9], 1, 1)
     first.end()
     second.end()
@@ -150,7 +164,7 @@ def test_clashes_drop_out_gates_see_the_first_plans_and_each_revert_takes_back_i
     assert ids(source) == [1, 3, 5, 6, 8, 9]
 
 
-def test_a_batch_is_committed_once_after_a_crash_and_is_undone_whole(engine, plans_on):
+def test_a_batch_is_committed_once_after_a_crash_and_is_undone_whole(engine, plans_on, tmp_path):
     """The leader has no rows of its own, and the last plan changes a row that the one before it inserts."""
     source, insert = engine.database(SHOP), "INSERT INTO users VALUES (7, 'new', 0)"
     plans = plans_on(source, "SELECT 1", f"{insert}; UPDATE users SET visits = 1 WHERE id = 1")
@@ -168,7 +182,12 @@ def test_a_batch_is_committed_once_after_a_crash_and_is_undone_whole(engine, pla
     assert rows(source, "SELECT id, visits FROM users WHERE visits > 0 ORDER BY 1") == [(1, 1), (7, 5)]
     assert len(engine.markers(source)) == 1
     [sandbox] = leader.manager.sandboxes
-    sandbox.prepared_apply(sandbox.attempts / leader.journal.entry.attempt).undo()
+    attempt = sandbox.attempts / leader.journal.entry.attempt
+    if isinstance(sandbox, Resumable):
+        parcel = written(sandbox.pack_attempt(attempt), tmp_path / "parcel")
+        [sandbox] = on_another_host(leader, tmp_path / "elsewhere").manager.sandboxes
+        sandbox.unpack_attempt(parcel, attempt := sandbox.attempts / "taken")
+    sandbox.prepared_apply(attempt).undo()
     assert (shop(source), engine.markers(source)) == (before, [])
 
 
