@@ -5,6 +5,7 @@ import shutil
 import pytest
 
 from planyard.errors import PlanyardError, Unsupported
+from planyard.sandbox.git.clone.intake import Intake
 from tests.sandbox.test_git_lfs import large, pointer, program  # noqa: F401
 from tests.support.plans import Plan, resource
 from tests.support.repos import commit, git, make_repo
@@ -257,3 +258,18 @@ def test_a_rollback_brings_back_a_deleted_clone_with_its_split_index_and_unfinis
     plan.apply()
 
     assert git(repo, "rev-parse", "main^2") == side
+
+
+def test_a_commit_during_a_checkpoint_leaves_head_on_its_branch_after_a_rollback(plan, monkeypatch):
+    branch, take_in = git(plan.path, "symbolic-ref", "HEAD"), Intake.commit
+    first = commit(plan.path, {"a": "first"})
+
+    def commit_meanwhile(*arguments):
+        monkeypatch.undo()
+        commit(plan.path, {})
+        return take_in(*arguments)
+
+    monkeypatch.setattr(Intake, "commit", commit_meanwhile)
+    plan.rollback(plan.checkpoint())
+
+    assert (git(plan.path, "symbolic-ref", "HEAD"), git(plan.path, "rev-parse", "HEAD")) == (branch, first)

@@ -96,7 +96,9 @@ class ClonedWorktree(Worktree):
         directory = self._directory
         self._whole.add(self.start())
         head_ref = directory.head_ref()
-        head, branch = (self._taken_in(directory.tip(ref)) for ref in (head_ref or "HEAD", self.own_ref))
+        # Each ref is read once, or an agent's commit in between would part HEAD from the branch that it is on.
+        tips = {ref: self._taken_in(directory.tip(ref)) for ref in {head_ref or "HEAD", self.own_ref}}
+        head, branch = tips[head_ref or "HEAD"], tips[self.own_ref]
         index = self.git_dir / "index"
         return GitState(head, head_ref, branch, files, index.stat().st_mtime_ns if index.exists() else None)
 

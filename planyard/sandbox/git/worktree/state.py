@@ -131,7 +131,7 @@ class Worktree:
             head_ref = refs.head_ref(self.git)
             if not head_ref and (self.entry / SUCCEEDED).exists():  # that is no work of this site's
                 head_ref = os.fsdecode((self.entry / SUCCEEDED).read_bytes()) or None
-                branch = head if head_ref == self.own_ref else branch
+            branch = head if head_ref == self.own_ref else branch  # the agent may have committed between the two reads
         index = self.git_dir / "index"
         index_time = index.stat().st_mtime_ns if index.exists() else None
         return GitState(head, head_ref, branch, files, index_time, worktree_refs.read(self.git, self.git_dir))
