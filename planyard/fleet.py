@@ -49,6 +49,11 @@ def own_host(home: Home) -> str:
     return home.host_file.read_text().split()[0] if home.host_file.exists() else socket.gethostname()
 
 
+def own_key(home: Home) -> str:
+    """Return the key that tells a host's home from others, also from earlier ones of the same host."""
+    return home.host_file.read_text().split()[1]
+
+
 def _take(name: str) -> str:
     conventional = name.removeprefix("PLANYARD_")
     found = os.environ.pop(name, "").strip() or os.environ.get(conventional, "").strip()

@@ -45,6 +45,11 @@ class Home:
         return self.path / "state" / "host"
 
     @property
+    def store(self) -> Path:
+        """Return the folder in which a fleet's host remembers what the store has."""
+        return self.path / "state" / "store"
+
+    @property
     def logs(self) -> Path:
         return self.path / "logs"
 

@@ -120,6 +120,24 @@ def fleet(found: Json) -> None:
         for name, reach in host["resources"].items():
             if reach["fault"] and host["live"]:
                 terminal.out(f"{host['name']} cannot reach {name}: {reach['fault']}", "yellow")
+    _stores([host for host in found["hosts"] if host["live"]])
+
+
+def _stores(hosts: list[Json]) -> None:
+    """Say whether the store works on these hosts, and warn if they do not all have the same."""
+    stores = {host["name"]: store for host in hosts if (store := host.get("store"))}
+    for url in sorted({store["url"] for store in stores.values()}):
+        working = [name for name, store in stores.items() if store["url"] == url and not store["fault"]]
+        if working:
+            where = "all hosts" if len(working) == len(hosts) else ", ".join(working)
+            terminal.out(f"The store {url} works on {where}.")
+    for name in (host["name"] for host in hosts if stores):
+        if name not in stores:
+            terminal.out(f"{name} reports no store, so its plans would be lost with it.", "yellow")
+        elif stores[name]["fault"]:
+            terminal.out(f"{name}: {stores[name]['fault']}", "red")
+    if len({store["url"] for store in stores.values()}) > 1:
+        terminal.out("The hosts name different stores; give all hosts the same config.", "yellow")
 
 
 def gate_run(run: Json) -> None:

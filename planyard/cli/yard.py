@@ -121,7 +121,7 @@ def _settings(table: Json, prefix: str = "") -> Iterator[str]:
 @click.command(epilog=example("planyard doctor"))
 @options.as_json
 def doctor(*, as_json: bool) -> int:
-    """Check git, Redis, disk space, mounts, the config and its PostgreSQL servers."""
+    """Check git, Redis, disk space, mounts, the config, its store and its PostgreSQL servers."""
     from planyard.local.doctor import examine
 
     checks = examine(options.local_yard().home)
@@ -166,6 +166,7 @@ def gc(plans: tuple[str, ...], *, everything: bool, dry_run: bool, as_json: bool
                 "install": "an install of",
                 "copy": "a shared copy of",
                 "cache": "the caches for",
+                "store": "from the store",
             }
             kind = kinds.get(each["kind"], each["kind"])
             terminal.out(f"{'Would remove' if dry_run else 'Removed'} {kind} {each['name']}{size}")

@@ -14,6 +14,7 @@ from pydantic import (
 from planyard import sources
 from planyard.config.resources import ResourceSettings, project_of
 from planyard.config.section import Section, lower_case
+from planyard.config.store import StoreSettings
 from planyard.config.webhooks import WebhookSettings
 from planyard.field_types import Duration
 
@@ -63,12 +64,6 @@ class Limits(Section):
     install_disk: ByteSize = ByteSize(20 << 30)
     # This is counted for each token, at each server.
     requests_per_second: int = Field(2000, ge=1)
-
-
-class StoreSettings(Section):
-    """The `[store]` table, which says where hosts keep what lets another host carry a plan on."""
-
-    url: str | None = None
 
 
 class Config(Section):

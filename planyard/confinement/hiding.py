@@ -21,7 +21,7 @@ _SOCKETS = (
     *("/tmp/tmux-{uid}", "$TMUX_TMPDIR/tmux-{uid}", "/run/screen", "~/.screen", "/tmp/.X11-unix"),  # noqa: S108
 )
 # These variables override tables of the config, which may hold passwords.
-_OF_THE_CONFIG = ("PLANYARD_WEBHOOKS", "PLANYARD_RESOURCES")
+_OF_THE_CONFIG = ("PLANYARD_WEBHOOKS", "PLANYARD_RESOURCES", "PLANYARD_STORE")
 
 
 def hide_yard(view: View, home: Home) -> None:

@@ -28,7 +28,7 @@ _QUIET_ATTEMPTS = 2
 
 
 def send_saved(job: Job, checkpoints: Sequence[str]) -> str | None:
-    """Put the plan's start and these snapshots in the store. Returns None if there is no store."""
+    """Put the plan's start and these snapshots in the store. Returns None if there is none, or the plan cannot move."""
     return _send(job.config, job.sandboxes.site, job.plan, checkpoints)
 
 
@@ -61,7 +61,7 @@ def before_journal(work: Assignment, config: Config, sandboxes: SandboxManager, 
 def _finish_open(job: Job, opened: outcomes.PlanOpened) -> None:
     site = replace(job.sandboxes.site, baseline=opened.baseline)
     digest = _send(job.config, site, job.plan, [opened.checkpoint.id] if opened.checkpoint else [])
-    reason = refusal(job.sandboxes) if digest else None
+    reason = refusal(job.sandboxes) if job.config.store.url else None
     bound = [f"the store does not keep this plan, so it would be lost with its host: {reason}"] if reason else []
     job.work.finish(opened.model_copy(update={"warnings": opened.warnings + bound}), also=_noting(job.plan, digest))
 
@@ -108,7 +108,7 @@ def _send(config: Config, site: Site, plan: Plan, checkpoints: Sequence[str]) ->
     if not (store := ParcelStore.of(config)):
         return None
     sandboxes = SandboxManager(site, plan.resources)  # a child's are saved as they are, not aimed at its parent's
-    return store.send(pack_plan(sandboxes, checkpoints))
+    return None if refusal(sandboxes) else store.send(pack_plan(sandboxes, checkpoints))
 
 
 def _noting(plan: Plan, digest: str | None) -> Callable[[Connection], None]:

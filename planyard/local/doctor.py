@@ -2,6 +2,7 @@
 
 import os
 import re
+import secrets
 import shutil
 import subprocess
 import sys
@@ -37,7 +38,7 @@ class Check:
 def examine(home: Home) -> list[Check]:
     plan_access.refuse_if_confined(home, "check the machine")
     of_machine = [check_git(), check_redis(), check_disk(home), check_mounts(), check_confinement(home)]
-    return [*of_machine, check_config(home), *check_postgres(home)]
+    return [*of_machine, check_config(home), *check_store(home), *check_postgres(home)]
 
 
 def check_git() -> Check:
@@ -102,6 +103,27 @@ def check_config(home: Home) -> Check:
     except BadConfig as error:
         return Check("config", "failed", error.message, error.hint or f"edit {home.config}")
     return Check("config", "ok", str(home.config) if exists else f"the defaults; there is no {home.config}")
+
+
+def check_store(home: Home) -> list[Check]:
+    """Write, read and remove an object in the config's store, if it has one."""
+    from planyard import config
+    from planyard.parcels import backends
+
+    try:
+        settings = config.load(home).store
+    except BadConfig:  # `check_config` reports it
+        return []
+    if not settings.url:
+        return []
+    if home.database.exists():
+        finding = f"a local yard does not use {settings.url}"
+        return [Check("store", "warning", finding, "only a fleet's hosts do; `planyard worker` starts one")]
+    try:
+        backends.probe(settings, f"planyard-probe-{secrets.token_hex(8)}")
+    except PlanyardError as error:
+        return [Check("store", "failed" if home.host_file.exists() else "warning", error.message, error.hint)]
+    return [Check("store", "ok", f"{settings.url} can be written and read")]
 
 
 def check_postgres(home: Home) -> list[Check]:

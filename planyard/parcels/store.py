@@ -1,49 +1,94 @@
-"""Sends parcels to the store, and fetches them. Everything there is named by its SHA-256."""
+"""Sends parcels to the store, and fetches them."""
 
 import hashlib
+import os
+import secrets
 from collections.abc import Mapping
 from pathlib import Path
 
 import msgspec
-from obstore.store import from_url
 
 from planyard.config import Config
+from planyard.config.store import StoreSettings
 from planyard.errors import PlanyardError
+from planyard.home import Home
+from planyard.parcels import fetching
+from planyard.parcels.backends import objects_of
+from planyard.parcels.content import Content, round_of
+from planyard.parcels.index import index_at
+from planyard.parcels.sending import Sending, Vanished
 
 # Files by relative name, each given as a file on this host or as its content.
 Parcel = Mapping[str, Path | bytes]
 
 
-class ParcelStore:
-    """The bucket or folder of `[store] url`."""
+class Round(msgspec.Struct, frozen=True):
+    """A fleet's name in the store, and the round in which it sends. A host copies both from the state database."""
 
-    def __init__(self, url: str) -> None:
-        self._objects = from_url(url)
+    fleet: str
+    number: int
+
+    @classmethod
+    def of(cls, home: Home) -> "Round | None":
+        try:
+            return msgspec.json.decode((home.store / "round").read_bytes(), type=cls)
+        except (FileNotFoundError, msgspec.DecodeError):  # it is not flushed, as every request writes it again
+            return None
+
+    def note(self, home: Home) -> None:
+        if self != self.of(home):
+            home.store.mkdir(exist_ok=True)
+            (draft := home.store / f"round.{secrets.token_hex(8)}").write_bytes(msgspec.json.encode(self))
+            draft.replace(home.store / "round")
+
+
+class ParcelStore:
+    """The bucket or folder of `[store] url`, as one host of a fleet uses it. Its methods raise StoreFailed."""
+
+    def __init__(self, settings: StoreSettings, home: Home) -> None:
+        self._settings, self._home = settings, home
 
     @classmethod
     def of(cls, config: Config) -> "ParcelStore | None":
-        return cls(config.store.url) if config.store.url else None
+        """Return this host's store, if it has one. A local yard has none, as no other host could use it."""
+        if not config.store.url:
+            return None
+        home = Home.locate()
+        return cls(config.store, home) if home.host_file.exists() else None
 
     def send(self, parcel: Parcel) -> str:
         """Upload what the store lacks of a parcel, and return the digest that names the whole."""
-        names = {
-            name: self._put(file.read_bytes() if isinstance(file, Path) else file) for name, file in parcel.items()
-        }
-        return self._put(msgspec.msgpack.encode(names, order="sorted"))
+        for name in parcel:
+            if not fetching.is_plain(os.fsencode(name)):
+                raise PlanyardError(f"a sandbox has packed a file as {name!r}, which is no plain relative path")
+        content, round_ = self.content(), self._round().number
+        index = index_at(self._index_file(content))
+        index.enter(round_, lambda: content.kept(round_))
+        try:
+            return Sending(content, index, round_).run(parcel)
+        except Vanished:
+            index.distrust()
+        try:
+            return Sending(content, index, round_).run(parcel)
+        except Vanished:
+            raise content.objects.failure("loses what it is sent", "see that only `gc` deletes there") from None
 
     def fetch(self, digest: str, folder: Path) -> None:
         """Write a parcel's files below a folder."""
-        for name, content in msgspec.msgpack.decode(self._get(digest), type=dict[str, str]).items():
-            (folder / name).parent.mkdir(parents=True, exist_ok=True)
-            (folder / name).write_bytes(self._get(content))
+        content, round_ = self.content(), self._round().number
+        pieces = fetching.fetch(content, digest, folder)
+        # Whether an older object may be relied on is for `gc` to say.
+        current = {piece.object for piece in pieces.values() if round_of(piece.object) == round_}
+        index_at(self._index_file(content)).learn(round_, current, pieces, {})
 
-    def _put(self, content: bytes) -> str:
-        digest = hashlib.sha256(content).hexdigest()
-        self._objects.put(f"content/{digest}", content)
-        return digest
+    def content(self) -> Content:
+        return Content(objects_of(self._settings), self._round().fleet)
 
-    def _get(self, digest: str) -> bytes:
-        content = bytes(self._objects.get(f"content/{digest}").bytes())
-        if hashlib.sha256(content).hexdigest() != digest:
-            raise PlanyardError(f"the store's object {digest} is damaged")
-        return content
+    def _round(self) -> Round:
+        if found := Round.of(self._home):
+            return found
+        raise PlanyardError("this host has not yet learnt its fleet's name in the store", hint="try again")
+
+    def _index_file(self, content: Content) -> Path:
+        place = repr((self._settings.url, self._settings.endpoint, content.fleet))
+        return self._home.store / f"{hashlib.sha256(place.encode()).hexdigest()[:16]}.db"

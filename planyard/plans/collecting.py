@@ -18,6 +18,7 @@ from planyard.plans.store.tables import now, plans
 from planyard.plans.yard import Yard
 
 _SECONDS = 300
+_NOTHING: dict[str, list[object]] = {"removed": [], "failed": []}
 
 
 def collect(
@@ -57,9 +58,23 @@ def collect(
             on_host = {"removed": [], "failed": [error.to_json()]}
         removed += on_host["removed"]
         failed += on_host["failed"]
+    if yard.fleet:
+        in_store = _collect_store(yard, dry_run=dry_run)
+        removed += in_store["removed"]
+        failed += in_store["failed"]
     if forgotten := history.forget(yard.database, config.load(yard.home).yard.history, dry_run=dry_run):
         removed.append({"kind": "events", "name": f"{forgotten:,} of the oldest", "bytes": None})
     return {"removed": removed, "failed": failed, "warnings": warnings}
+
+
+def _collect_store(yard: Yard, *, dry_run: bool) -> Any:  # noqa: ANN401 - JSON
+    """Have one host do the store's part. The server itself needs no access to the store."""
+    with yard.database.reading() as connection:
+        able = [(bool(host.store.fault), host.name) for host in hosts.every(connection) if host.live and host.store]
+    try:
+        return yard.broker.ask(min(able)[1], "collect_store", _SECONDS, dry_run=dry_run) if able else _NOTHING
+    except Unavailable as error:
+        return _NOTHING | {"failed": [error.to_json()]}
 
 
 def _remove(yard: Yard, to_remove: list[str], caller: str) -> tuple[dict[str, dict[str, Any]], list[str]]:

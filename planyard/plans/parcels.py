@@ -2,15 +2,20 @@
 
 from typing import Literal
 
-from sqlalchemy import Connection, delete, insert, select
+from sqlalchemy import Connection, delete, exists, insert, select
 
-from planyard.plans.store.tables import now, parcels
+from planyard.parcels.content import round_of
+from planyard.plans.store.tables import now, parcels, store_rounds
 
 # - saved: the plan's start and checkpoints, from which its sandboxes can be made again.
 # - frozen: the work that its pending apply carries, which the head of the line can stack.
 # - attempt: the prepared change of its open journal.
 # - landed: what its apply changed, for a revert.
 Kind = Literal["saved", "frozen", "attempt", "landed"]
+
+
+class Outdated(Exception):
+    """`gc` has overtaken an upload, and may have removed some of it. The request must be taken up afresh."""
 
 
 def find(connection: Connection, plan: str, kind: Kind) -> str | None:
@@ -20,10 +25,13 @@ def find(connection: Connection, plan: str, kind: Kind) -> str | None:
 
 
 def record(connection: Connection, plan: str, kind: Kind, digest: str) -> None:
-    """Note a parcel that is wholly in the store, in place of the plan's earlier one of this kind."""
+    """Note a parcel that has been sent, in place of the plan's earlier one of this kind. Raises Outdated."""
+    is_kept = exists().where(store_rounds.c.number == round_of(digest)) | exists().where(parcels.c.digest == digest)
+    if not connection.scalar(select(is_kept)):
+        raise Outdated
     forget(connection, plan, kind)
     connection.execute(insert(parcels), {"plan_id": plan, "kind": kind, "digest": digest, "created_at": now()})
 
 
-def forget(connection: Connection, plan: str, kind: Kind) -> None:
-    connection.execute(delete(parcels).where(parcels.c.plan_id == plan, parcels.c.kind == kind))
+def forget(connection: Connection, plan: str, *kinds: Kind) -> None:
+    connection.execute(delete(parcels).where(parcels.c.plan_id == plan, parcels.c.kind.in_(kinds)))

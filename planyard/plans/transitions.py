@@ -9,6 +9,7 @@ from planyard.errors import WrongState
 from planyard.events import outcomes, requests
 from planyard.events.envelope import Event, Payload
 from planyard.events.values import Checkpoint
+from planyard.plans import parcels
 from planyard.plans.records import Plan, get, number_of
 from planyard.plans.states import LEADS_TO
 from planyard.plans.store import log, tables, touches
@@ -101,6 +102,7 @@ def _changes_for(connection: Connection, plan: Plan, payload: Payload, data: dic
             return {"cleanup": "retained", "retained_until": until, "retained_reason": reason}
         case outcomes.PlanCleanedUp():
             connection.execute(_DROP_CHECKPOINTS, {"plan": plan.id})
+            parcels.forget(connection, plan.id, "saved", "frozen", "attempt")
             return {"cleanup": "done", "retained_until": None, "retained_reason": None}
     return _changes_for_move(connection, plan, payload, data)
 

@@ -28,6 +28,7 @@ from planyard.sandbox.host import disk, locks
 from planyard.workers.upkeep import moving, schedule
 from planyard.workers.upkeep.chores import repeat
 from planyard.workers.upkeep.reachability import Survey
+from planyard.workers.upkeep.store_health import StoreHealth
 
 BEAT_SECONDS = 2
 
@@ -60,6 +61,7 @@ class _Host:
         self._workers = config.load(yard.home).yard.workers
         self._key = _claim_home(yard.home, name)
         self._survey = Survey(yard.home)
+        self._store = StoreHealth(yard, self._key)
         self._beating = threading.Lock()
         self._stopping = threading.Event()
 
@@ -71,6 +73,7 @@ class _Host:
             signal.signal(number, lambda *_: self._stopping.set())
         repeat("heartbeat", self._beat, pause=BEAT_SECONDS)
         repeat("reach", self._survey.update, pause=0.5)
+        repeat("store", self._store.update, pause=0.5)
         schedule.begin(self._yard)
         while not self._stopping.is_set():
             self._run_celery()
@@ -118,6 +121,7 @@ class _Host:
             disk_free=usage.free,
             disk_total=usage.total,
             resources=leaving if self._stopping.is_set() else self._survey.found,
+            store=self._store.found,
         )
         with self._beating, self._yard.database.writing() as connection:
             lost_plans.give_back_to_new_home(connection, self._name, self._key)

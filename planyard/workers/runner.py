@@ -12,11 +12,13 @@ from planyard.errors import Abandoned, BadConfig, BadSource, CleanupIncomplete, 
 from planyard.events import outcomes
 from planyard.events.requests import ApplyRequested
 from planyard.events.values import Error
+from planyard.fleet import own_key
 from planyard.formats import NewerFormat
 from planyard.handlers.table import HANDLERS, Handling
 from planyard.jobs import arrivals, projects, relatives, saving, takeover
 from planyard.jobs.job import Job
-from planyard.plans import family, records
+from planyard.parcels.store import Round
+from planyard.plans import family, parcels, records, store_rounds
 from planyard.plans.queue import assignment, family_order, frozen, line, running, trouble, waits
 from planyard.plans.queue.assignment import Assignment, StartOver, Superseded
 from planyard.plans.store.tables import plans
@@ -103,7 +105,7 @@ def _attempt(yard: Yard, work: Assignment) -> bool:
         log.info("handling", type=work.request.event_type, attempt=work.attempts)
         try:
             _handle(yard, work, handling)
-        except StartOver:
+        except (StartOver, parcels.Outdated):
             work.stand_back(0)
         except Busy as busy:
             waits.note(yard, work, busy.reason)
@@ -227,6 +229,14 @@ def _job(yard: Yard, work: Assignment, handling: Handling) -> tuple[Job, BadConf
     note_wait, note_running = partial(waits.note, yard, work), partial(running.note, yard, work.plan.id)
     job = Job(work, sandboxes, journal, settings, work.resumed, yard.announce, in_fleet, note_wait, into, note_running)
     return job, fault
+
+
+def _join_round(yard: Yard, settings: config.Config) -> str:
+    """Have a fleet's host send in the store's newest round, and return the mark of what it keeps on servers."""
+    if not yard.host:
+        return ""
+    known = None if settings.store.url else Round.of(yard.home)  # the fleet's name never changes
+    return host_mark((known or store_rounds.follow(yard.database, yard.home)).fleet, own_key(yard.home))
 
 
 def _job_for_clean_up(yard: Yard, work: Assignment) -> Job:

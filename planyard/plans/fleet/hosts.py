@@ -21,6 +21,13 @@ class Reach(Value):
     fault: str | None = None
 
 
+class StoreReach(Value):
+    """The store that a host's config names, and why the host cannot use it, if it cannot."""
+
+    url: str
+    fault: str | None = None
+
+
 class Report(Value):
     """A report is what a host says of itself in a heartbeat. `key` tells one `PLANYARD_HOME` from another."""
 
@@ -32,6 +39,7 @@ class Report(Value):
     disk_free: int
     disk_total: int
     resources: dict[str, Reach]
+    store: StoreReach | None = None
 
 
 class Host(Report):

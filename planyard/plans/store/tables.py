@@ -235,6 +235,16 @@ parcels = Table(
     Column("created_at", Time, nullable=False),
 )
 
+# The store's rounds that are open, as plans/store_rounds.py describes them. `fleet` is the same in every row.
+store_rounds = Table(
+    "store_rounds",
+    metadata,
+    Column("number", Integer, primary_key=True, autoincrement=False),
+    Column("fleet", Text, nullable=False),
+    Column("digests", JSON, nullable=False),
+    Column("listed_at", Time),
+)
+
 # A row says that a plan has moved away from a site, which is still in the home with this `key`.
 left_sites = Table(
     "left_sites",
@@ -278,6 +288,7 @@ hosts = Table(
     Column("last_seen", Time, nullable=False),
     # Until then a host that is down is expected back, and its plans move only when that is asked for.
     Column("lost_at", Time),
+    Column("store", JSON),
 )
 
 tokens = Table(

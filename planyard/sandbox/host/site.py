@@ -1,6 +1,5 @@
 """Says where one plan keeps its sandboxes and records on this host."""
 
-import hashlib
 import os
 from collections.abc import Collection
 from contextlib import suppress
@@ -22,9 +21,12 @@ _RESOURCES = TypeAdapter(list[Resource])
 _UNCOUNTED = "uncounted"
 
 
-def host_mark(store: str, host: str) -> str:
-    """Return the digits in the names of what a host keeps on a server for all its plans. `store` is the store's URL."""
-    return hashlib.sha256(repr((store, host)).encode()).hexdigest()[:8]
+def host_mark(fleet: str, key: str = "") -> str:
+    """Return the digits in the names of what a host keeps on a server for all its plans. `key` is its home's.
+
+    Without a key, return the digits with which the marks of all the fleet's hosts begin.
+    """
+    return fleet[:8] + key[:8]
 
 
 @dataclass(frozen=True)
@@ -44,7 +46,7 @@ class Site:
     moves: int = 0
     # With the plan's id, this tells the plan from those of all yards. Any host can work those names out from it.
     seed: str = ""
-    # In a fleet with a store, what `host_mark` gives for this host.
+    # In a fleet, what `host_mark` gives for this host.
     host: str = ""
     # In such a fleet, where the ranges of ids of all hosts' plans are noted.
     ledger: Ledger | None = None

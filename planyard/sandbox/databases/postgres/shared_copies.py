@@ -24,7 +24,7 @@ from planyard.sandbox.databases.postgres.server import Server
 from planyard.sandbox.host import disk, locks
 
 MOST = 8
-_PREFIX, _DIGITS = "planyard_shared_", 16
+_PREFIX = "planyard_shared_"
 
 
 class Claim(msgspec.Struct):
@@ -89,7 +89,7 @@ class SharedCopy:
 
 def new_name(host: str) -> str:
     """Name a new copy's database. It begins with the host's mark, if it has one, so that other hosts can find it."""
-    return _PREFIX + (host + secrets.token_hex(_DIGITS))[:_DIGITS]
+    return _PREFIX + host + secrets.token_hex(8)
 
 
 def drop_of_host(source: str, host: str) -> None:

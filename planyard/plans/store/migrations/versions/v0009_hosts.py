@@ -1,5 +1,8 @@
 """Adds what lets a plan outlive its host."""
 
+import secrets
+from datetime import UTC, datetime
+
 import sqlalchemy as sa
 from alembic import op
 
@@ -16,6 +19,16 @@ def upgrade() -> None:
         sa.Column("created_at", sa.DateTime, nullable=False),
     )
     op.add_column("requests", sa.Column("frozen", sa.Text))
+    rounds = op.create_table(
+        "store_rounds",
+        sa.Column("number", sa.Integer, primary_key=True, autoincrement=False),
+        sa.Column("fleet", sa.Text, nullable=False),
+        sa.Column("digests", sa.JSON, nullable=False),
+        sa.Column("listed_at", sa.DateTime),
+    )
+    moment = datetime.now(UTC).replace(tzinfo=None)
+    op.bulk_insert(rounds, [{"number": 1, "fleet": secrets.token_hex(8), "digests": [], "listed_at": moment}])
+    op.add_column("hosts", sa.Column("store", sa.JSON))
     op.add_column("plans", sa.Column("moves", sa.Integer, nullable=False, server_default="0"))
     op.add_column("plans", sa.Column("move", sa.JSON))
     op.add_column("plans", sa.Column("kept_work", sa.JSON, nullable=False, server_default="[]"))
