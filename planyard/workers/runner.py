@@ -209,7 +209,6 @@ def _job(yard: Yard, work: Assignment, handling: Handling) -> tuple[Job, BadConf
     """Return the job, and the error of a config. If the operator's has one, the job has the default settings."""
     settings, fault = _settings(yard, work, handling)
     in_fleet = yard.fleet is not None
-    mark = host_mark(settings.store.url, yard.host) if settings.store.url and yard.host else ""
     site = Site(
         yard.home,
         work.plan.id,
@@ -217,8 +216,8 @@ def _job(yard: Yard, work: Assignment, handling: Handling) -> tuple[Job, BadConf
         work.plan.base,
         moves=work.plan.moves,
         seed=work.plan.created_at.isoformat(),
-        host=mark,
-        ledger=SqlLedger(yard.database) if mark else None,
+        host=_join_round(yard, settings),
+        ledger=SqlLedger(yard.database) if settings.store.url and yard.host else None,
     )
     into = _destination(work)
     sandboxes = relatives.aimed(site, work.plan, into)
