@@ -2,8 +2,10 @@
 
 import pytest
 
-from planyard.events.requests import ApplyRequested, MoveRequested, OpenRequested
+from planyard.events.requests import ApplyRequested, MoveRequested, OpenRequested, PlanCancelled
+from planyard.sandbox.databases.postgres.sandbox import PostgresSandbox
 from tests.support.databases import Sqlite, rows
+from tests.support.plans import Killed, die
 from tests.support.stepped_fleets import SteppedFleet
 
 pytestmark = pytest.mark.long
@@ -32,3 +34,18 @@ def test_plans_on_several_hosts_take_different_ids_from_one_sqlite_file_and_all_
     for plan in plans:
         do(fleet, plan, ApplyRequested)
     assert rows(source, "SELECT v FROM t ORDER BY v") == [(plan,) for plan in plans]
+
+
+def test_another_host_drops_the_copy_of_a_host_that_was_lost_while_it_opened_the_plan(fleet, postgres, monkeypatch):
+    fleet.configure(f'[resources.db]\nsource = "{postgres.database()}"')
+    before = set(postgres.databases())
+    fleet.ask("lost", OpenRequested, resources=["db"], host="a")
+    with monkeypatch.context() as patch:
+        patch.setattr(PostgresSandbox, "mark_start", lambda _: die())
+        with pytest.raises(Killed):
+            fleet.wake("a", "lost")
+    assert set(postgres.databases()) > before
+    fleet.lose("a")
+    fleet.work()
+    fleet.do("lost", PlanCancelled)
+    assert set(postgres.databases()) == before
