@@ -20,6 +20,9 @@ def clean_up(job: Job, _request: Payload) -> PlanCleanedUp:
     warnings = end_gate_run(job)
     warnings += tear_down_opened(job) if was_open else tear_down(job, job.sandboxes.site)
     warnings += _left_behind(job)
+    if job.in_fleet and job.sandboxes.has_records():
+        # A site's own clean-up leaves a marker that another host might need, which none does now.
+        job.sandboxes.finish_apply_all()
     warnings += job.sandboxes.cleanup_all(was_open=was_open)
     if has_other_sites:  # whose hosts may never come back for their copies and markers
         movable = [sandbox for sandbox in job.sandboxes.sandboxes if isinstance(sandbox, Movable)]
