@@ -13,16 +13,18 @@ COMMITS = {
 }
 
 
-def install(version, folder):
+def install(version, folder, commit=None):
     """Unpack a version's package and its rigged worker. A Python that starts in `folder` runs them.
 
-    They use the libraries of the environment that the tests run in, so nothing is downloaded.
+    They use the libraries of the environment that the tests run in, so nothing is downloaded. A `commit` takes the place
+    of the version's release.
     """
-    command = ["git", "-C", ROOT, "archive", COMMITS[version], "planyard", "tests/support"]
+    commit = commit or COMMITS[version]
+    command = ["git", "-C", ROOT, "archive", commit, "planyard", "tests/support"]
     archive = subprocess.run(command, capture_output=True, check=False)
     if archive.returncode:
         pytest.fail(
-            f"planyard {version} is the commit {COMMITS[version]}, which git cannot find in {ROOT}"
+            f"planyard {version} is the commit {commit}, which git cannot find in {ROOT}"
             f" ({archive.stderr.decode().strip()}); run the tests in a whole clone, or `git fetch --unshallow`"
         )
     folder.mkdir()

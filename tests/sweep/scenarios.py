@@ -15,8 +15,8 @@ from planyard.workers import diffs
 from planyard.workers.upkeep import purging
 from tests.support.plans import Plan, resource
 from tests.support.repos import commit, git
-from tests.support.trees import tree, write
-from tests.sweep.world import PLAN, STRATEGIES, query
+from tests.support.trees import texts, tree, write
+from tests.sweep.world import FILES, PLAN, STRATEGIES, query
 
 OPEN, CHECKPOINT, ROLLBACK = "PLAN_OPEN_REQUESTED", "CHECKPOINT_REQUESTED", "CHECKPOINT_ROLLBACK_REQUESTED"
 APPLY, CANCEL = "PLAN_APPLY_REQUESTED", "PLAN_CANCELLED"
@@ -463,7 +463,7 @@ class Revert(Open):
 
 
 class Batch(Scenario):
-    """A plan with a repository and a database leads another, through a gate."""
+    """A plan with commits, files and rows leads another, through a gate. Both delete the same files."""
 
     request = APPLY
 
@@ -471,10 +471,14 @@ class Batch(Scenario):
         world = self.world
         gate = f"test -e {PLAN} -o -e {OTHER} -o -e kept"
         world.home.config.write_text(f'[resources.code]\nsource = "{world.paths["code"]}"\ngate = "{gate}"')
-        for plan in (PLAN, OTHER):
+        self.databases = ["last", "db"] if world.server else ["last"]
+        for row, plan in enumerate((PLAN, OTHER), start=10):
             with world.about(plan):
-                world.do(OPEN, world.opening("code", "last"))
+                world.do(OPEN, world.opening("code", "folder", *self.databases))
                 write(world.sandbox("code"), {plan: "work"})
+                write(world.sandbox("folder"), {f"made/{plan}": "work", "gone": None})
+                for url in world.sandbox_urls().values():
+                    query(url, f"INSERT INTO t VALUES ({row}, '{plan}')")
         query(world.plan().sandboxes["last"].url, "UPDATE t SET v = 'new' WHERE id = 1")
         world.send(APPLY, request=REQUEST)
         with world.about(OTHER):
@@ -498,6 +502,7 @@ class Batch(Scenario):
         for plan in (PLAN, OTHER):
             with world.about(plan):
                 if world.plan().state == "applied":
+                    self._check_own_part(plan, is_first=not applied)
                     applied.append(plan)
                 else:
                     assert (world.sandbox("code") / plan).read_text() == "work", "the plan's work is lost"
@@ -506,6 +511,14 @@ class Batch(Scenario):
                     world.do("PLAN_CLEANUP_REQUESTED")
         assert git(code, "log", "--reverse", "--format=%(trailers:key=Planyard-Plan,valueonly)").split() == applied
         assert git(code, "--no-optional-locks", "status", "--porcelain").split() == ["M", "kept"]
+        made = {f"made/{plan}": "work" for plan in applied}
+        assert texts(world.paths["folder"]) == ({"kept": "old\n", "edited": "old\n"} | made if applied else FILES)
+        for name in self.databases:
+            assert query(world.urls[name], "SELECT v FROM t WHERE id >= 10 ORDER BY id") == [(p,) for p in applied]
+
+    def _check_own_part(self, plan, *, is_first):
+        shown = diffs.diff(self.world.yard, plan, patch=False)["folder"]["changes"]
+        assert [each["path"] for each in shown] == ["gone/file"] * is_first + [f"made/{plan}"], shown
 
 
 class UndoBatch(Batch):
