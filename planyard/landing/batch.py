@@ -52,6 +52,8 @@ class Batch:
         self.leader, self._manager = leader, leader.manager
         # What the outcome says of each database with a `migrate`, unless that runs on its source.
         self.unmigrated: dict[str, Applied] = {}
+        # Whether a plan has come that cannot join, and that no later one may pass.
+        self.is_closed = False
         self._start()
 
     @property
@@ -166,7 +168,6 @@ class Batch:
     def _start(self) -> None:
         self._stacks: dict[str, Stack] = each(self._manager.applicable, stack_on)
         self._members: list[Member] = []
-        # Whether a plan has come that cannot join, and that no later one may pass.
         self.is_closed = False
         try:
             self._add(self.leader)

@@ -93,9 +93,12 @@ class CannotFollow(PlanyardError):
 class Stack(Protocol):
     """The frozen work of several plans, merged in order on one source. A `count` means the first so many plans."""
 
-    # This names the state of the source that the work is merged on, such as a branch's tip, or is "" if nothing can.
-    # What the gates have found on the bare source holds for as long as it is the same.
-    source_version: str
+    @property
+    def source_version(self) -> str:
+        """Name the state of the source that the work is merged on, such as a branch's tip, or give "" if nothing can.
+
+        What the gates have found on the bare source holds for as long as this is the same.
+        """
 
     def add(self, count: int, sandbox: Sandbox, message: str) -> None:
         """Put a plan's work on the first `count`, in place of any that follow. Raises Conflict or CannotFollow."""

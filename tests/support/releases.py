@@ -16,8 +16,8 @@ COMMITS = {
 def install(version, folder, commit=None):
     """Unpack a version's package and its rigged worker. A Python that starts in `folder` runs them.
 
-    They use the libraries of the environment that the tests run in, so nothing is downloaded. A `commit` takes the place
-    of the version's release.
+    They use the libraries of the environment that the tests run in, so nothing is downloaded. A `commit` takes the
+    place of the version's release.
     """
     commit = commit or COMMITS[version]
     command = ["git", "-C", ROOT, "archive", commit, "planyard", "tests/support"]

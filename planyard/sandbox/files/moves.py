@@ -57,7 +57,8 @@ class Survey:
     def over(self, tree: Tree, wanted: Mapping[bytes, Node | None]) -> Self:
         """Return what a survey would find if the folder held this tree, which lists every folder that is to go."""
         survey = copy.copy(self)
-        survey.found = found = {}
+        found: Tree = {}
+        survey.found = found
         for path in sorted({b"", *wanted, *folders_above(wanted)} & tree.keys()):
             if not path or is_folder(found.get(parent(path))):
                 found[path] = tree[path]

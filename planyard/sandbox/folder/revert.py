@@ -5,7 +5,6 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import msgspec
 
@@ -17,12 +16,9 @@ from planyard.sandbox.files.store import Store
 from planyard.sandbox.files.tree import Delta, Node, ancestors, folders_above, is_folder, is_leaf, parent
 from planyard.sandbox.files.writer import Writer
 from planyard.sandbox.folder.merge import changes_of
-from planyard.sandbox.folder.stack import CONTENT
+from planyard.sandbox.folder.merging_sandbox import CONTENT, MergingSandbox
 from planyard.sandbox.folder.work import Changes, content_of
 from planyard.sandbox.host import disk
-
-if TYPE_CHECKING:
-    from planyard.sandbox.folder.sandbox import DirectorySandbox
 
 _FOLDER = Node(stat.S_IFDIR | 0o755)
 
@@ -31,7 +27,7 @@ _FOLDER = Node(stat.S_IFDIR | 0o755)
 class LandedFiles:
     """A record of an apply to a folder, which implements `Landed`. Its own folder stays empty if nothing changed."""
 
-    sandbox: "DirectorySandbox"
+    sandbox: MergingSandbox
     folder: Path
     applied: Applied
 

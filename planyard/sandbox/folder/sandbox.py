@@ -2,7 +2,7 @@
 
 import os
 import stat
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
 
@@ -28,22 +28,20 @@ from planyard.sandbox.files.moves import Rewrite, Survey
 from planyard.sandbox.files.moving.sandbox import MovableFiles
 from planyard.sandbox.files.moving.unpacking import Unpacker
 from planyard.sandbox.files.providers import Copy
-from planyard.sandbox.files.store import Store
 from planyard.sandbox.files.tree import Delta, View, folders_above, is_folder, is_leaf, parent
-from planyard.sandbox.files.writer import Writer
 from planyard.sandbox.folder.merge import Merge, outcome
+from planyard.sandbox.folder.merging_sandbox import MergingSandbox
 from planyard.sandbox.folder.moving import FolderPacker, Unpacked
 from planyard.sandbox.folder.revert import LandedFiles
-from planyard.sandbox.folder.stack import CONTENT, FolderStack
-from planyard.sandbox.folder.work import Work, pack, unpack
+from planyard.sandbox.folder.stack import FolderStack
+from planyard.sandbox.folder.work import Work
 from planyard.sandbox.git import plain_copies
 from planyard.sandbox.host import disk
 from planyard.sandbox.interface import FROZEN, Change
-from planyard.sandbox.portable import Parcel, Sendable
 from planyard.sandbox.single_stack import SingleStack
 
 
-class DirectorySandbox(MovableFiles, Contested, Nestable, Refreshable, Revertible, Sendable, Stackable, Trailing):
+class DirectorySandbox(MovableFiles, MergingSandbox, Contested, Nestable, Refreshable, Revertible, Stackable, Trailing):
     """A private copy of a folder. A path that the plan and the source both changed, differently, is a conflict."""
 
     trails_by = "files"
@@ -140,10 +138,7 @@ class DirectorySandbox(MovableFiles, Contested, Nestable, Refreshable, Revertibl
     def frozen_paths(self) -> list[bytes]:
         return list(self.work().carried)
 
-    def work(self) -> Work:
-        """Return the frozen work, which may have come from another host."""
-        if self._unpacked.exists():
-            return disk.load(self._unpacked, Work)
+    def _own_work(self) -> Work:
         unsorted, left_out = self._split(self.saved(FROZEN))
         carried = {path: unsorted[path] for path in sorted(unsorted)}  # so that equal work packs as equal bytes
         origin, start = self._origin, self.timeline.start
@@ -157,15 +152,9 @@ class DirectorySandbox(MovableFiles, Contested, Nestable, Refreshable, Revertibl
         ]
         return Work(carried, folders, expected, by_setup, sorted(left_out), self._links_out(carried))
 
-    def pack_frozen(self) -> Parcel:
-        return pack(self.work(), self.store, self.records / "packed")
-
-    def unpack_frozen(self, parcel: Path) -> None:
-        unpack(parcel, self._unpacked, self.records / "content")
-
     def stack(self) -> Stack:
         # A child goes into its ancestor alone.
-        return SingleStack(self) if self.into else FolderStack(self, DirectorySandbox)
+        return SingleStack(self) if self.into else FolderStack(self)
 
     def prepare_apply(self, attempt: Path, message: str) -> Applied:  # noqa: ARG002
         work = self.work()
@@ -184,15 +173,6 @@ class DirectorySandbox(MovableFiles, Contested, Nestable, Refreshable, Revertibl
     def prepared_restore(self, attempt: Path) -> Change:
         return self.writer(attempt / "files", self.writer_kind(attempt / "files"))
 
-    def writer_in(self, attempt: Path, kind: Callable[[Rewrite, Store, Path], Writer] = Writer) -> Writer:
-        """Return a writer for the apply that was prepared in this attempt, by a stack or by the sandbox alone."""
-        store = Store(attempt / CONTENT) if (attempt / CONTENT).exists() else self.store
-        return kind(disk.load(attempt / "files", Rewrite), store, attempt / "files.phase")
-
-    def writer_kind(self, rewrite: Path) -> Callable[[Rewrite, Store, Path], Writer]:  # noqa: ARG002
-        """Return the class of writer that can carry out the rewrite in this file inside this sandbox."""
-        return Writer
-
     @property
     def _origin(self) -> View:
         """What the source, or else the ancestor's sandbox, is expected to hold."""
@@ -204,10 +184,6 @@ class DirectorySandbox(MovableFiles, Contested, Nestable, Refreshable, Revertibl
             return Path(self.resource.source)
         self.into.revive()
         return self.into.path
-
-    @property
-    def _unpacked(self) -> Path:
-        return self.records / "unpacked-work"
 
     @property
     def _source_record(self) -> Path:

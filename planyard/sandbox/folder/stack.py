@@ -4,7 +4,7 @@ import hashlib
 import os
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, cast
+from typing import cast
 
 from planyard.events.values import Applied, SandboxRef
 from planyard.sandbox.capabilities import CannotFollow
@@ -12,23 +12,18 @@ from planyard.sandbox.files import drift
 from planyard.sandbox.files.scan import Stamp, digest_of, stamp_of, walk
 from planyard.sandbox.files.store import Store
 from planyard.sandbox.folder.merge import Merge, outcome
+from planyard.sandbox.folder.merging_sandbox import CONTENT, MergingSandbox
 from planyard.sandbox.folder.work import Changes, Work
 from planyard.sandbox.host import disk
 from planyard.sandbox.interface import Sandbox
-
-if TYPE_CHECKING:
-    from planyard.sandbox.folder.sandbox import DirectorySandbox
-
-# An attempt that has this folder was prepared by a stack. It links to the content of every plan in it.
-CONTENT = "content"
 
 
 class FolderStack:
     """A `Stack` on a folder. The folder may be in use, so each step merges the work with it as it is then."""
 
-    def __init__(self, first: "DirectorySandbox", kind: "type[DirectorySandbox]") -> None:
-        self._first, self._kind, self._source = first, kind, Path(first.resource.source)
-        self._plans: list[tuple[DirectorySandbox, Work]] = []
+    def __init__(self, first: MergingSandbox) -> None:
+        self._first, self._source = first, Path(first.resource.source)
+        self._plans: list[tuple[MergingSandbox, Work]] = []
         # What each plan changed when it was added.
         self._changes: list[Changes] = []
         self._digests: dict[tuple[bytes, Stamp], bytes] = {}
@@ -40,7 +35,7 @@ class FolderStack:
         return hashlib.sha256(repr(found).encode()).hexdigest()
 
     def add(self, count: int, sandbox: Sandbox, message: str) -> None:  # noqa: ARG002
-        if not isinstance(sandbox, self._kind):
+        if not isinstance(sandbox, MergingSandbox):
             raise CannotFollow(f"it has the strategy {sandbox.resource.strategy} for this folder")
         work = sandbox.work()
         merge = Merge(self._source, [work], self._digest)
@@ -61,7 +56,7 @@ class FolderStack:
         return sorted({path for _, work in self._plans[:count] for path in work.carried})
 
     def lay_out(self, count: int, throwaway: Sandbox, /) -> SandboxRef:
-        copy = cast("DirectorySandbox", throwaway)
+        copy = cast("MergingSandbox", throwaway)
         copy.create()
         if self.changes_anything(count):
             self._prepare(copy.path, count, attempt := copy.scratch())
