@@ -27,7 +27,7 @@ from tests.support.repos import git
 from tests.support.stepped_fleets import SteppedFleet
 from tests.support.stores import folder_store
 from tests.support.trees import tree, write
-from tests.support.yards import sandbox
+from tests.support.yards import PATIENCE, sandbox
 from tests.sweep.steps import Steps
 
 pytestmark = pytest.mark.long
@@ -264,6 +264,7 @@ def test_a_worker_that_is_killed_at_any_write_of_a_move_loses_nothing(fleet):
         fleet.disconnect()
         if not (child := os.fork()):
             try:
+                signal.alarm(PATIENCE)
                 steps = Steps("kill", at, lambda step: step == "state write" or step.startswith("syncfs"))
                 steps.install()
                 steps.armed = True
@@ -271,7 +272,9 @@ def test_a_worker_that_is_killed_at_any_write_of_a_move_loses_nothing(fleet):
                     fleet.wake(host, plan)
             finally:
                 os._exit(0)
-        is_killed = os.waitpid(child, 0)[1] != 0
+        ending = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+        assert ending in {0, -signal.SIGKILL}, "it hung"
+        is_killed = bool(ending)
         fleet.work(old, new)
 
         assert (fleet.receipt(request).outcome["type"], text(fleet, plan)) == ("PLAN_MOVED", f"saved {at}")
