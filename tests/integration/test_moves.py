@@ -277,7 +277,7 @@ def test_a_worker_that_is_killed_at_any_write_of_a_move_loses_nothing(fleet):
         is_killed = bool(ending)
         fleet.work(old, new)
 
-        assert (fleet.receipt(request).outcome["type"], text(fleet, plan)) == ("PLAN_MOVED", f"saved {at}")
+        assert (fleet.receipt(request).error, fleet.plan(plan).host, text(fleet, plan)) == (None, new, f"saved {at}")
         assert (fleet.hosts_with(plan), fleet.plan(plan).kept_work) == ([new], [])
     assert at > 6
 
