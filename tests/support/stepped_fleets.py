@@ -1,12 +1,14 @@
 """A fleet on real PostgreSQL and Redis whose server and hosts act only when the test tells them to."""
 
 import json
+import os
 import shutil
 import subprocess
 import uuid
 from contextlib import suppress
 from datetime import timedelta
 from pathlib import Path
+from unittest.mock import patch
 
 from redis import RedisError
 from sqlalchemy import select, update
@@ -126,7 +128,8 @@ class SteppedFleet:
             self.wake(name, plan)
 
     def wake(self, name, plan):
-        runner.wake(self.hosts[name], plan)
+        with patch.dict(os.environ, PLANYARD_HOME=str(self.hosts[name].home.path)):
+            runner.wake(self.hosts[name], plan)
 
     def plan(self, plan):
         with self.database.reading() as connection:
