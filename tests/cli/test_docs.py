@@ -39,6 +39,7 @@ NOT_RUN = {
     ("diffs.md", "5 changed"): "what a command prints; cli/test_diffs.py checks such lines",
     ("events.md", "examples/subscriber.py"): "never ends; integration/test_operations.py runs it",
     ("operations.md", "ACL SETUSER"): "integration/test_operations.py reads these rules and runs them",
+    ("quickstart.md", "pip install"): "installs planyard",
     ("recipes.md", "create_deep_agent"): "needs deepagents; .ci/frameworks runs it",
     ("recipes.md", "function_tool"): "needs openai-agents; .ci/frameworks runs it",
     ("recipes.md", "docker run"): "needs a container engine",
@@ -55,6 +56,15 @@ import datetime, standardwebhooks
 secret, body, now = "whsec_" + "A" * 32, "{}", datetime.datetime.now(datetime.UTC)
 signature = standardwebhooks.Webhook(secret).sign("1", now, body)
 headers = {"webhook-id": "1", "webhook-timestamp": str(int(now.timestamp())), "webhook-signature": signature}
+""",
+    ("quickstart.md", "console"): "export GIT_{AUTHOR,COMMITTER}_{NAME=Test,EMAIL=test@example.com}",
+}
+# What a page says that its commands achieve, as commands that fail otherwise.
+AFTER = {
+    ("quickstart.md", "console"): """
+test "$(sh hello.sh) $(sh french.sh) $(sh german.sh)" = "Hello, world Bonjour Hallo"
+test "$(git rev-list --count HEAD)" = 5
+grep -q 'gate = "make test"' .planyard.toml
 """,
 }
 AGENT = '#!/bin/sh\necho "$*" >> "work-$PLANYARD_PLAN"\n'
@@ -133,11 +143,12 @@ def test_a_pages_commands_and_code_work(reader, page):
     if page == "recipes.md":
         config = "\n".join(texts("toml", page)).replace("/srv/", f"{reader.folder}/")
         # Installing a project's packages takes long, and a network.
-        (reader.home / "planyard.toml").write_text(re.sub(r"(?m)^(setup|gate) = .*", r'\1 = "true"', config))
+        (reader.home / "planyard.toml").write_text(re.sub(r"(?m)^(install|setup|gate) = .*", r'\1 = "true"', config))
 
     for language, interpreter in {"console": ["bash", "-euc"], "python": [sys.executable, "-c"]}.items():
         if blocks := texts(language, page, RUN):
-            program = re.sub(r"(?m)^\$ ", "", "\n".join([BEFORE.get((page, language), ""), *blocks]))
+            parts = [BEFORE.get((page, language), ""), *blocks, AFTER.get((page, language), "")]
+            program = re.sub(r"(?m)^\$ ", "", "\n".join(parts))
             ended = subprocess.run(
                 [*interpreter, program],
                 cwd=reader.folder,
