@@ -176,7 +176,8 @@ class Collector(ExitStack):
         job, plan = self.job, waiting.plan
         try:
             if waiting.parcel:
-                return self._store and sent_work.read(job, self._store, waiting, waiting.parcel, self.approvals)
+                store = self._store  # this host's config may lack the store that the plan's has
+                return sent_work.read(job, store, waiting, waiting.parcel, self.approvals) if store else None
             try:
                 with self._scanners.in_use():
                     sandboxes = SandboxManager(sent_work.site_of(job, plan), plan.resources)
