@@ -3,10 +3,10 @@
 from planyard.errors import PlanyardError
 from planyard.events.outcomes import PlanApplied, PlanCleanedUp, PlanRetained
 from planyard.handlers.cleanup import clean_up, retain
+from planyard.jobs import landed
 from planyard.jobs.after_apply import run_after_apply
 from planyard.jobs.job import Job
 from planyard.jobs.relatives import wait_for_forks
-from planyard.sandbox import reverts
 
 
 def after_apply(job: Job, event: PlanApplied) -> PlanCleanedUp | PlanRetained:
@@ -15,8 +15,7 @@ def after_apply(job: Job, event: PlanApplied) -> PlanCleanedUp | PlanRetained:
     job.sandboxes.stop_commands()
     if job.sandboxes.are_whole():
         job.sandboxes.finish_apply_all()
-        if job.sandboxes.has_records():
-            reverts.keep(job.sandboxes, event.applied)
+    landed.keep(job, event.applied)
     warnings = run_after_apply(job)
     outcome = retain(job, reason) if (reason := _reason_to_keep(job)) else clean_up(job, event)
     return outcome.model_copy(update={"warnings": warnings + outcome.warnings})

@@ -7,26 +7,22 @@ from planyard.events.outcomes import PlanCleanedUp, PlanRetained
 from planyard.jobs.commands import end_gate_run, tear_down, tear_down_opened
 from planyard.jobs.job import Job
 from planyard.jobs.relatives import wait_for_forks
+from planyard.jobs.remains import drop_remains
 from planyard.sandbox.installs import results
-from planyard.sandbox.parallel import each
-from planyard.sandbox.portable import Movable
 
 
 def clean_up(job: Job, _request: Payload) -> PlanCleanedUp:
     """Run the teardowns, then remove the sandboxes and checkpoints. Safe to run again."""
     wait_for_forks(job)
     was_open = any(ref.path or ref.url for ref in job.plan.sandboxes.values())
-    has_other_sites = job.in_fleet and (job.plan.moves or (was_open and not job.sandboxes.has_records()))
     warnings = end_gate_run(job)
     warnings += tear_down_opened(job) if was_open else tear_down(job, job.sandboxes.site)
     warnings += _left_behind(job)
     if job.in_fleet and job.sandboxes.has_records():
         # A site's own clean-up leaves a marker that another host might need, which none does now.
         job.sandboxes.finish_apply_all()
+    warnings += drop_remains(job, was_open=was_open)
     warnings += job.sandboxes.cleanup_all(was_open=was_open)
-    if has_other_sites:  # whose hosts may never come back for their copies and markers
-        movable = [sandbox for sandbox in job.sandboxes.sandboxes if isinstance(sandbox, Movable)]
-        each(movable, lambda sandbox: sandbox.drop_all_sites(job.plan.sandboxes.get(sandbox.name)))
     results.drop_own(job.sandboxes.site.home, job.plan.id)
     return PlanCleanedUp(resources=list(job.plan.sandboxes), warnings=warnings)
 

@@ -3,6 +3,7 @@
 from planyard.events.outcomes import PlanOpened
 from planyard.events.requests import RevertRequested
 from planyard.handlers.open import open_sandboxes
+from planyard.jobs import landed
 from planyard.jobs.job import Job
 from planyard.plans import records
 from planyard.plans.accept.reverting import migrated_by
@@ -16,6 +17,7 @@ def revert(job: Job, request: RevertRequested) -> PlanOpened:
         reverted = records.get(connection, request.plan)
     if reverted.cleanup == "pending" and not reverted.error:  # its clean-up is about to save what this needs
         raise Busy(reverted.id, f"the clean-up of plan {reverted.id}")
+    landed.bring(job.work.database, job.sandboxes.site.home, job.config, reverted)
     opened = open_sandboxes(job, reverts.of(job.sandboxes, reverted.id, reverted.applied or {}))
     left = [
         f"{name!r} stays migrated; if this takes out that migration's file, a tool that checks its history, as"

@@ -10,15 +10,14 @@ from sqlalchemy import select
 from planyard import config
 from planyard.errors import Unavailable
 from planyard.events.requests import CleanupRequested
-from planyard.plans import receipts, records, states
+from planyard.plans import fleet_collecting, receipts, records, states
 from planyard.plans.accept.submit import Submission, submit
-from planyard.plans.fleet import hosts, tokens
+from planyard.plans.fleet import ended_plans, hosts, tokens
 from planyard.plans.store import history
 from planyard.plans.store.tables import now, plans
 from planyard.plans.yard import Yard
 
 _SECONDS = 300
-_NOTHING: dict[str, list[object]] = {"removed": [], "failed": []}
 
 
 def collect(
@@ -34,6 +33,7 @@ def collect(
 
     A kept plan is removed once its retention has passed, or at once if it is named or `everything` is asked for.
     """
+    settings = config.load(yard.home)
     with yard.database.reading() as connection:
         kept = select(plans.c.id).where(plans.c.cleanup == "retained").order_by(plans.c.number)
         chosen = [records.resolve(connection, typed) for typed in named]
@@ -45,11 +45,13 @@ def collect(
         elif not everything:
             kept = kept.where(plans.c.retained_until <= now())
         to_remove = list(connection.scalars(kept.where(~records.IS_UNREACHABLE)))
+        stranded = records.by_id(connection, connection.scalars(kept.where(records.IS_UNREACHABLE)).all()).values()
+        to_remove += [plan.id for plan in stranded if ended_plans.can_be_removed(connection, plan, settings)]
         live = [host.name for host in hosts.every(connection) if host.live] if yard.fleet else [""]
 
     errors, warnings = _remove(yard, [] if dry_run else to_remove, caller)
     removed = [{"kind": "plan", "name": plan, "bytes": None} for plan in to_remove if plan not in errors]
-    wanted = {"named": [plan.id for plan in chosen], "everything": everything}
+    wanted: dict[str, Any] = {"named": [plan.id for plan in chosen], "everything": everything}
     failed = list(errors.values())
     for host in live:
         try:
@@ -58,23 +60,12 @@ def collect(
             on_host = {"removed": [], "failed": [error.to_json()]}
         removed += on_host["removed"]
         failed += on_host["failed"]
-    if yard.fleet:
-        in_store = _collect_store(yard, dry_run=dry_run)
-        removed += in_store["removed"]
-        failed += in_store["failed"]
-    if forgotten := history.forget(yard.database, config.load(yard.home).yard.history, dry_run=dry_run):
+    for part in fleet_collecting.collect(yard, settings, dry_run=dry_run, **wanted) if yard.fleet else ():
+        removed += part["removed"]
+        failed += part["failed"]
+    if forgotten := history.forget(yard.database, settings.yard.history, dry_run=dry_run):
         removed.append({"kind": "events", "name": f"{forgotten:,} of the oldest", "bytes": None})
     return {"removed": removed, "failed": failed, "warnings": warnings}
-
-
-def _collect_store(yard: Yard, *, dry_run: bool) -> Any:  # noqa: ANN401 - JSON
-    """Have one host do the store's part. The server itself needs no access to the store."""
-    with yard.database.reading() as connection:
-        able = [(bool(host.store.fault), host.name) for host in hosts.every(connection) if host.live and host.store]
-    try:
-        return yard.broker.ask(min(able)[1], "collect_store", _SECONDS, dry_run=dry_run) if able else _NOTHING
-    except Unavailable as error:
-        return _NOTHING | {"failed": [error.to_json()]}
 
 
 def _remove(yard: Yard, to_remove: list[str], caller: str) -> tuple[dict[str, dict[str, Any]], list[str]]:

@@ -1,6 +1,6 @@
 """Holds the `HostDriver` of each built-in driver. This is where a strategy's name meets its sandbox."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from datetime import timedelta
 from pathlib import Path
 
@@ -86,10 +86,10 @@ class PostgresDatabases(HostDriver):
         except Unavailable as error:
             raise BadSource(error.message) from error
 
-    def drop_shared(self, address: str, host: str) -> None:
+    def drop_shared(self, address: str, fleet: str, spared: Collection[str], *, dry_run: bool) -> list[str]:
         from planyard.sandbox.databases.postgres import shared_copies
 
-        shared_copies.drop_of_host(address, host)
+        return shared_copies.drop_of_hosts(address, fleet, spared, dry_run=dry_run)
 
     def collect_garbage(self, home: Home, age: timedelta, *, dry_run: bool) -> Iterator[Garbage]:
         if any(home.copies.glob("*")):

@@ -1,7 +1,7 @@
 """Defines `HostDriver`, the half of a driver that runs in workers and makes its sandboxes."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from datetime import timedelta
 from pathlib import Path
 
@@ -24,8 +24,12 @@ class HostDriver(ABC):
     def probe(self, address: str) -> None:  # noqa: B027
         """Raise BadSource if this host cannot reach a source on a server."""
 
-    def drop_shared(self, address: str, host: str) -> None:  # noqa: B027
-        """Remove what a lost host, known by its `host_mark`, kept for all its plans on a source's server."""
+    def drop_shared(self, address: str, fleet: str, spared: Collection[str], *, dry_run: bool) -> list[str]:  # noqa: ARG002
+        """Remove and name what a fleet's hosts keep on a source's server for all their plans, but for the `spared`.
+
+        The fleet and those hosts are known by their `host_mark`.
+        """
+        return []
 
     def salvage(self, home: Home, ended: Path, most: int) -> None:  # noqa: B027
         """Take what later plans can use from an ended plan's site in the trash, keeping at `most` so many of a kind."""

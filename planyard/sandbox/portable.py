@@ -34,11 +34,28 @@ class Movable(Sandbox):
     def unpack_saved(self, parcel: Path, checkpoint: str | None) -> list[str]:
         """Make the records, and the sandbox as it was at a checkpoint or else at the start. Returns warnings."""
 
-    def drop_left_site(self, moves: int) -> None:
-        """Remove what the site that the plan had after so many moves keeps outside its host, as on a server."""
+    def drop_all_markers(self, ref: SandboxRef | None) -> None:
+        """Remove from the source what any host's apply of an ended plan left there. This needs no records."""
 
     def drop_all_sites(self, ref: SandboxRef | None) -> None:
-        """Do so for all sites of a plan that has ended, and remove their markers. This needs no records, only `ref`."""
+        """Do so, and also remove what any of the plan's sites keeps outside its host."""
+        self.drop_all_markers(ref)
+
+
+class OnServer(Movable):
+    """A movable sandbox that lies on a server, where it outlives its host. These methods run in a stand-in site."""
+
+    @abstractmethod
+    def aim_at(self, ref: SandboxRef) -> None:
+        """Stand for the sandbox that another host has made. Call it first."""
+
+    @abstractmethod
+    def unpack_records(self, parcel: Path) -> None:
+        """Make from a `saved` parcel just the records that `has_work_since` needs."""
+
+    @abstractmethod
+    def drop_site(self, *, but_for_sandbox: bool) -> None:
+        """Remove what that host's site has on the server, as for its gates."""
 
 
 class Furnished(Movable):

@@ -1,11 +1,15 @@
 """Sees to the plans of lost hosts that have a store to go on from."""
 
+from contextlib import suppress
+
 from sqlalchemy import select
 
+from planyard import config
+from planyard.errors import BadConfig
 from planyard.events.requests import PlanCancelled
 from planyard.plans import records
 from planyard.plans.accept.submit import Submission, submit
-from planyard.plans.fleet import lost_plans, moves, tokens
+from planyard.plans.fleet import ended_plans, lost_plans, moves, tokens
 from planyard.plans.store.tables import hosts, now, plans
 from planyard.plans.yard import Yard
 
@@ -15,6 +19,9 @@ def look(yard: Yard) -> None:
     _expire(yard)
     if given := lost_plans.move_those_wanted(yard.database):
         yard.announce(*given)
+    with suppress(BadConfig):  # every request reports a broken config
+        if given := ended_plans.give_away(yard.database, config.load(yard.home)):
+            yard.announce(*given)
 
 
 def _expire(yard: Yard) -> None:

@@ -8,6 +8,7 @@ from typing import Any
 
 from planyard import config
 from planyard.errors import WrongState
+from planyard.jobs import landed
 from planyard.plans import family, records, states
 from planyard.plans.queue import asking, assignment, family_order
 from planyard.plans.records import Plan
@@ -42,6 +43,11 @@ def needs_sandboxes(site: Site, plan: Plan) -> bool:
 def for_reading(yard: Yard, plan: str) -> Iterator[tuple[Plan, Callable[[], None]]]:
     """Lock the plan if its diff needs that. Give the plan, and a check that raises once a request wants it."""
     found = plan_of(yard, plan)
+    if found.applied is not None and yard.fleet:
+        try:
+            landed.bring(yard.database, yard.home, config.load(yard.home), found)
+        except Busy:
+            raise asking.busy(plan) from None
     if not needs_sandboxes(site_of(yard, found), found):
         yield found, lambda: None
         return

@@ -10,6 +10,7 @@ from planyard.workers.diffs import diff, rows
 from planyard.workers.measuring import measure
 from planyard.workers.source_sides import source_sides
 from planyard.workers.upkeep.leftovers import collect
+from planyard.workers.upkeep.lost_copies import collect_copies
 from planyard.workers.upkeep.store_gc import collect_store
 
 
@@ -49,5 +50,6 @@ QUESTIONS: dict[str, Callable[..., object]] = {
     "measure": measure,
     "outputs": outputs,
     "collect": collect,
+    "collect_copies": collect_copies,
     "collect_store": collect_store,
 }

@@ -200,12 +200,21 @@ def test_any_host_drops_the_copies_of_a_left_site_a_whole_plan_or_a_lost_host_an
     bystander.open()
     plan.manager.new_gate_sandboxes().sandboxes[0].create()
     there = moved(elsewhere, plan, [], None)
-    sandbox(there).drop_left_site(0)
+    stand_in = DatabasePlan(tmp_path / "stand-in", scratch)
+    stand_in.site.make([scratch])
+    sandbox(stand_in).aim_at(sandbox(plan).ref())
+    sandbox(stand_in).drop_site(but_for_sandbox=True)
+    assert copies() == {shared, name(bystander.url), name(there.url), name(plan.url)}
+    sandbox(stand_in).drop_site(but_for_sandbox=False)
     assert copies() == {shared, name(bystander.url), name(there.url)}
     # This host knows no seed, which is as for a plan that an older release has named at random.
     sandbox(DatabasePlan(tmp_path / "third", scratch)).drop_all_sites(sandbox(plan).ref())
-    for host, left in (("ffffffff", {shared}), ("0123abcd", set())):
+    for fleet, spared, left in (
+        ("ffff", [], {shared}),
+        ("0123", ["0123abcd"], {shared}),
+        ("0123", ["0123ffff"], set()),
+    ):
         for driver in registry.host_drivers():
-            driver.drop_shared(scratch.source, host)
+            driver.drop_shared(scratch.source, fleet, spared, dry_run=False)
         assert copies() == {name(bystander.url), *left}
     bystander.manager.cleanup_all()

@@ -3,11 +3,12 @@
 from sqlalchemy import Connection
 
 from planyard.config import Config
-from planyard.errors import AlreadyDone, BadRequest, NotFound, Unavailable, Unsupported, WrongState
+from planyard.errors import AlreadyDone, BadRequest, NotFound, Unsupported, WrongState
 from planyard.events.requests import RevertRequested
 from planyard.events.values import Resource
 from planyard.plans import family, records
 from planyard.plans.accept import opening
+from planyard.plans.fleet import ended_plans
 from planyard.plans.records import Plan
 from planyard.plans.store.log import Asked
 
@@ -26,8 +27,7 @@ def accept(connection: Connection, plan_id: str, asked: Asked, request: RevertRe
     if reverted.applied_into:
         raise _went_into_parent(connection, reverted)
     skipped = _skipped(reverted, set(request.skip), family.reverts_in_force(connection, reverted.id))
-    if reverted.unreachable:
-        raise Unavailable(f"what plan {reverted.id} changed is kept on {reverted.host!r}, which is down")
+    host = ended_plans.reverter(connection, reverted)
     # A revert that left a migration in place has no `migrate`. Reverting it brings the migration's code back.
     original = records.find(connection, reverted.reverts) if reverted.reverts else None
     migrating = {each.name for plan in (original, reverted) if plan for each in plan.resources if each.migrates}
@@ -36,7 +36,7 @@ def accept(connection: Connection, plan_id: str, asked: Asked, request: RevertRe
         for each in reverted.resources
     ]
     title = f'Revert "{reverted.title}"' if reverted.title else f"Revert plan {reverted.id}"
-    new = opening.New(plan_id, asked, reverted.host, chosen, title, reverted.labels, config.sandbox.ttl, reverted)
+    new = opening.New(plan_id, asked, host, chosen, title, reverted.labels, config.sandbox.ttl, reverted)
     opening.admit(connection, new, config)
     return opening.create(connection, new, request)
 

@@ -8,6 +8,7 @@ from sqlalchemy import Connection, func, insert, select, update
 from planyard.errors import BadConfig, NotFound
 from planyard.events.values import Value
 from planyard.plans.records import IS_UNFINISHED
+from planyard.plans.store import clock
 from planyard.plans.store.tables import hosts, now, plans
 
 # How long a host that is down keeps its plans: one that went silent, and one that was told to stop, as for an upgrade.
@@ -91,6 +92,17 @@ def mark_down(connection: Connection, name: str, beats: int | None = None, grace
     """Mark a host as down, and as lost after `grace`. With `beats`, only if its count of heartbeats is still that."""
     unchanged = () if beats is None else (hosts.c.beats == beats,)
     connection.execute(update(hosts).where(hosts.c.name == name, *unchanged).values(live=False, lost_at=now() + grace))
+
+
+def is_lost(lost_at: datetime | None) -> bool:
+    """Say whether a host that is down is no longer expected back, going by its `lost_at`."""
+    return not lost_at or clock.is_over(lost_at, STOPPED_GRACE + clock.SKEW)
+
+
+def keys_in_use(connection: Connection) -> list[str]:
+    """Return the keys of the homes whose hosts are up or are expected back."""
+    known = connection.execute(select(hosts.c.key, hosts.c.live, hosts.c.lost_at)).all()
+    return [key for key, live, lost_at in known if live or not is_lost(lost_at)]
 
 
 def drain(connection: Connection, name: str, *, draining: bool) -> Host:

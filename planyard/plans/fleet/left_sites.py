@@ -1,13 +1,16 @@
 """Records the sites that plans have left on their earlier hosts, until those hosts have cleared them away."""
 
 from datetime import datetime
-from typing import Any
+from typing import Any, Literal
 
 from sqlalchemy import Connection, delete, insert, select, update
 
 from planyard.events.moves import Move
-from planyard.events.values import Value
+from planyard.events.values import SandboxRef, Value
 from planyard.plans.store.tables import hosts, left_sites
+
+# What is known of a site's copies on servers: nothing yet, that they may hold newer work, or that they are gone.
+Copies = Literal["unchecked", "kept", "dropped"]
 
 
 class LeftSite(Value):
@@ -28,6 +31,8 @@ class LeftSite(Value):
     is_intact: bool
     # Whether its frozen work had gone on without it, in an apply.
     was_frozen: bool
+    sandboxes: dict[str, SandboxRef] = {}
+    copies: Copies = "unchecked"
     # It is set once the site's newer work has turned out impossible to save, and so stays where it is.
     kept_until: datetime | None = None
 
@@ -62,6 +67,17 @@ def rewrite(connection: Connection, plan: str, site: LeftSite) -> None:
 
 def forget(connection: Connection, plan: str, site: LeftSite) -> None:
     connection.execute(delete(left_sites).where(left_sites.c.plan_id == plan, left_sites.c.key == site.key))
+
+
+def live_keys(connection: Connection) -> set[str]:
+    """Return the keys of the homes whose hosts are up, and so clear their own sites away."""
+    return set(connection.scalars(select(hosts.c.key).where(hosts.c.live)))
+
+
+def plans_with_lost_copies(connection: Connection) -> set[str]:
+    """List the plans that may still have copies of a site whose host is down or has lost its disk."""
+    rows = select(left_sites.c.plan_id, left_sites.c.site).where(left_sites.c.key.not_in(live_keys(connection)))
+    return {plan for plan, site in connection.execute(rows).all() if site.get("copies") != "dropped"}
 
 
 def key_of(connection: Connection, host: str) -> str:

@@ -9,11 +9,10 @@ from planyard.events.requests import MoveRequested
 from planyard.plans import parcels, records
 from planyard.plans.fleet import hosts, left_sites, moves
 from planyard.plans.records import Plan
-from planyard.plans.store import clock, tables
+from planyard.plans.store import tables
 from planyard.plans.store.database import Database
 from planyard.plans.store.tables import plans, requests
 
-_LONGEST_GRACE = hosts.STOPPED_GRACE + clock.SKEW
 _WANTED = (
     select(plans.c.id, tables.hosts.c.lost_at)
     .join(tables.hosts, tables.hosts.c.name == plans.c.host)
@@ -29,7 +28,7 @@ def move_those_wanted(database: Database) -> list[str]:
         wanted = [
             plan
             for plan, lost_at in connection.execute(_WANTED).all()
-            if (not lost_at or clock.is_over(lost_at, _LONGEST_GRACE) or moves.pending_move(connection, plan))
+            if (hosts.is_lost(lost_at) or moves.pending_move(connection, plan))
             and new_host(connection, records.get(connection, plan))
         ]
     given = []

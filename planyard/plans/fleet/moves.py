@@ -130,6 +130,7 @@ def _leave(connection: Connection, plan: Plan, *, was_frozen: bool = False) -> N
         was_in_use=was_in_use,
         is_intact=was_in_use and plan.state in states.UNFINISHED and not has_journal(connection, plan),
         was_frozen=was_frozen,
+        sandboxes=plan.sandboxes,
     )
     left_sites.add(connection, plan.id, site)
 

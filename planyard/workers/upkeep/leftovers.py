@@ -13,7 +13,7 @@ from pydantic import ValidationError
 from planyard import config, formats
 from planyard.errors import PlanyardError
 from planyard.events.values import Resource
-from planyard.jobs import checkout_caches
+from planyard.jobs import checkout_caches, scratch
 from planyard.plans import records, states
 from planyard.plans.fleet import left_sites
 from planyard.plans.yard import Yard
@@ -67,12 +67,18 @@ def collect(
             removed.append({"kind": "log", "name": log.name, "bytes": log.stat().st_size})
             if not dry_run:
                 log.unlink()
-    for lock in () if dry_run else yard.home.locks.iterdir():
+    if not dry_run:
+        scratch.remove_stale(yard.home)
+        _remove_idle_locks(yard)
+    return {"removed": removed, "failed": failed}
+
+
+def _remove_idle_locks(yard: Yard) -> None:
+    for lock in yard.home.locks.iterdir():
         # A plan's own lock is left to its holder, as taking it would turn a wake-up away.
         if _OWN_LOCK.fullmatch(lock.name) and not (yard.home.plans / lock.name.removeprefix("plan-")).exists():
             with suppress(locks.Busy), locks.hold(lock):
                 lock.unlink()
-    return {"removed": removed, "failed": failed}
 
 
 def _collect_of_drivers(

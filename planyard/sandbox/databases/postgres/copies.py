@@ -170,13 +170,14 @@ class Copies:
         with self._managing() as connection:
             ask(connection, f"COMMENT ON DATABASE {self.name} IS {_text(note)}")
 
-    def drop(self, prefix: str) -> None:
-        """Drop every database whose name begins with `prefix`."""
+    def drop(self, prefix: str, *, but: Sequence[str] = (), dry_run: bool = False) -> list[str]:
+        """Drop every database whose name begins with `prefix` and with none of `but`, and name them."""
         with self._managing() as connection:
-            for (database,) in ask(
-                connection, "SELECT datname FROM pg_database WHERE starts_with(datname, %s)", prefix
-            ):
+            found = ask(connection, "SELECT datname FROM pg_database WHERE starts_with(datname, %s)", prefix)
+            going = [database for (database,) in found if not database.startswith(tuple(but))]
+            for database in () if dry_run else going:
                 _drop(connection, database)
+        return going
 
     @contextmanager
     def _managing(self) -> Iterator[Connection]:

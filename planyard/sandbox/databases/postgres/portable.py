@@ -16,7 +16,7 @@ from planyard.sandbox.databases.postgres.server import Connection, Server
 from planyard.sandbox.databases.postgres.snapshots import Snapshots
 from planyard.sandbox.databases.sandbox import NOTHING, START
 from planyard.sandbox.host import disk
-from planyard.sandbox.portable import Parcel, Resumable
+from planyard.sandbox.portable import OnServer, Parcel, Resumable
 
 # Without this file nothing was made there, and clean-up need not wait for a server that may never let it in.
 ON_SERVER = "on-server"
@@ -27,7 +27,7 @@ _SHARED = "shared-apply"
 _ATTEMPT, _RECORDS = "attempt", "records"
 
 
-class PortablePostgres(PortableDatabase[Connection], Resumable):
+class PortablePostgres(PortableDatabase[Connection], OnServer, Resumable):
     """The part of a PostgreSQL sandbox that a fleet with a store uses."""
 
     def unpack_frozen(self, parcel: Path) -> None:
@@ -64,11 +64,21 @@ class PortablePostgres(PortableDatabase[Connection], Resumable):
         if not (self.records / _SHARED).exists():
             super().clean_up()
 
-    def drop_left_site(self, moves: int) -> None:
-        remains.drop_site(self._snapshots.server, self.site, self.name, moves)
+    def aim_at(self, ref: SandboxRef) -> None:
+        disk.write(self.records / tokens.FILE, remains.token_in(ref).encode())
+
+    def unpack_records(self, parcel: Path) -> None:
+        packing.unpack(parcel, self.records)
+
+    def drop_site(self, *, but_for_sandbox: bool) -> None:
+        remains.drop_site(self._snapshots.server, self.token, but_for_sandbox=but_for_sandbox)
+
+    def drop_all_markers(self, ref: SandboxRef | None) -> None:
+        remains.drop_markers(self._snapshots.server, remains.digits_of_plan(self.site, self.name, ref))
 
     def drop_all_sites(self, ref: SandboxRef | None) -> None:
-        remains.drop_all(self._snapshots.server, self.site, self.name, ref)
+        remains.drop_copies(self._snapshots.server, remains.digits_of_plan(self.site, self.name, ref))
+        super().drop_all_sites(ref)
 
     @contextmanager
     def _changing(self, server: Server) -> Iterator[Connection]:

@@ -13,23 +13,31 @@ from planyard.sandbox.host.site import Site
 COPY = "planyard_"
 
 
-def drop_site(server: Server, site: Site, resource: str, moves: int) -> None:
-    """Drop the copies of the site that the plan had after so many moves, with those of its gates."""
-    if moves != site.moves:
-        name = COPY + tokens.of_site(site, resource, moves)
-        Copies(server, name).drop(name)
+def token_in(ref: SandboxRef) -> str:
+    return urls.database(str(ref.url)).removeprefix(COPY)
 
 
-def drop_all(server: Server, site: Site, resource: str, ref: SandboxRef | None) -> None:
-    """Drop the copies and markers of every site of a plan that has ended."""
-    known = [tokens.stem(site, resource), *([urls.database(ref.url).removeprefix(COPY)] if ref and ref.url else [])]
-    for digits in {token[: tokens.OF_PLAN] for token in known}:
-        copies = Copies(server, COPY + digits)
-        copies.drop(copies.name)
-        if Copies(server, server.source).exists():
-            with server.connect(server.source) as source:
-                markers = ask(
-                    source, "SELECT nspname FROM pg_namespace WHERE starts_with(nspname, %s)", MARKER + digits
-                )
-                for (marker,) in markers:
+def digits_of_plan(site: Site, resource: str, ref: SandboxRef | None) -> set[str]:
+    """Return the digits that begin the names of all a plan's copies and markers."""
+    known = [tokens.stem(site, resource), *([token_in(ref)] if ref and ref.url else [])]
+    return {token[: tokens.OF_PLAN] for token in known}
+
+
+def drop_site(server: Server, token: str, *, but_for_sandbox: bool) -> None:
+    """Drop the copies of the site whose sandbox has this token, with those of its gates."""
+    name = COPY + token[: tokens.OF_SITE]
+    Copies(server, name).drop(name, but=[COPY + token] if but_for_sandbox else [])
+
+
+def drop_copies(server: Server, of_plan: set[str]) -> None:
+    for digits in of_plan:
+        Copies(server, COPY + digits).drop(COPY + digits)
+
+
+def drop_markers(server: Server, of_plan: set[str]) -> None:
+    if Copies(server, server.source).exists():
+        with server.connect(server.source) as source:
+            for digits in of_plan:
+                query = "SELECT nspname FROM pg_namespace WHERE starts_with(nspname, %s)"
+                for (marker,) in ask(source, query, MARKER + digits):
                     ask(source, event_triggers.unseen(f"DROP SCHEMA IF EXISTS {quoted(marker)}"))

@@ -7,7 +7,7 @@ first, and only a copy with a label is used.
 
 import secrets
 import time
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
 from datetime import timedelta
@@ -92,10 +92,11 @@ def new_name(host: str) -> str:
     return _PREFIX + host + secrets.token_hex(8)
 
 
-def drop_of_host(source: str, host: str) -> None:
-    """Drop the shared copies that the host with this mark has on a source's server. If it returns, it makes more."""
-    assert host  # noqa: S101 - or every host's would go
-    Copies(Server(source), _PREFIX + host).drop(_PREFIX + host)
+def drop_of_hosts(source: str, fleet: str, spared: Collection[str], *, dry_run: bool) -> list[str]:
+    """Drop the shared copies of a fleet's hosts, but for those with these marks. A host that returns makes more."""
+    assert fleet  # noqa: S101 - or every yard's would go
+    copies = Copies(Server(source), _PREFIX + fleet)
+    return copies.drop(copies.name, but=[_PREFIX + mark for mark in spared], dry_run=dry_run)
 
 
 def make_room(home: Home, new: SharedCopy) -> None:

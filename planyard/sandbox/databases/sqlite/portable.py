@@ -30,7 +30,7 @@ _RANGES = "packed-ranges"
 class PortableSqlite(PortableDatabase[sqlite3.Connection]):
     """The part of a SQLite sandbox that a fleet with a store uses."""
 
-    def drop_all_sites(self, ref: SandboxRef | None) -> None:  # noqa: ARG002
+    def drop_all_markers(self, ref: SandboxRef | None) -> None:  # noqa: ARG002
         source = Path(self.resource.source.removeprefix(PREFIX))
         if (self.resource.apply or self.resource.migrates) and source.exists():
             pattern = f"{MARKER}{tokens.stem(self.site, self.name)[: tokens.OF_PLAN]}*"
