@@ -7,7 +7,7 @@ RUN apt-get update \
     && apt-get install -y --no-install-recommends git git-lfs openssh-client postgresql-client tini \
     && rm -rf /var/lib/apt/lists/* \
     && useradd --uid 1000 --create-home planyard \
-    && install -d -o planyard -g planyard -m 700 /var/lib/planyard
+    && install -d -o planyard -g planyard -m 700 /var/lib/planyard /var/lib/planyard-store
 
 COPY . /usr/src/planyard
 # hadolint ignore=DL3013

@@ -10,6 +10,8 @@ x-planyard: &planyard
     PLANYARD_DATABASE_URL: postgresql://planyard:${POSTGRES_PASSWORD:?}@postgres/planyard
     PLANYARD_REDIS_URL: redis://:${REDIS_PASSWORD:?}@redis/0
     PLANYARD_CONFIG: /etc/planyard/planyard.toml
+    # The hosts of one machine can share a volume. Hosts on several need a bucket: see docs/store.md.
+    PLANYARD_STORE__URL: file:///var/lib/planyard-store
   restart: unless-stopped
   depends_on:
     migrate:
@@ -56,16 +58,18 @@ services:
       test: [CMD, python, -c, "import urllib.request as u; u.urlopen('http://127.0.0.1:8470/readyz')"]
       interval: 30s
 
-  # For another host, copy this with a name and a volume of its own; do not scale it.
+  # For another host, copy this with a name and a home volume of its own; do not scale it.
   worker:
     <<: *planyard
     command: [worker, --host, worker-1]
     volumes:
       - ./config:/etc/planyard:ro
       - worker-1:/var/lib/planyard
+      - store:/var/lib/planyard-store
     # A gate may take an hour.
     stop_grace_period: 65m
 
 volumes:
   state:
+  store:
   worker-1:

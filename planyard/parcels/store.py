@@ -2,11 +2,8 @@
 
 import hashlib
 import os
-import secrets
 from collections.abc import Mapping
 from pathlib import Path
-
-import msgspec
 
 from planyard.config import Config
 from planyard.config.store import StoreSettings
@@ -16,30 +13,11 @@ from planyard.parcels import fetching
 from planyard.parcels.backends import objects_of
 from planyard.parcels.content import Content, round_of
 from planyard.parcels.index import index_at
+from planyard.parcels.rounds import Round
 from planyard.parcels.sending import Sending, Vanished
 
 # Files by relative name, each given as a file on this host or as its content.
 Parcel = Mapping[str, Path | bytes]
-
-
-class Round(msgspec.Struct, frozen=True):
-    """A fleet's name in the store, and the round in which it sends. A host copies both from the state database."""
-
-    fleet: str
-    number: int
-
-    @classmethod
-    def of(cls, home: Home) -> "Round | None":
-        try:
-            return msgspec.json.decode((home.store / "round").read_bytes(), type=cls)
-        except (FileNotFoundError, msgspec.DecodeError):  # it is not flushed, as every request writes it again
-            return None
-
-    def note(self, home: Home) -> None:
-        if self != self.of(home):
-            home.store.mkdir(exist_ok=True)
-            (draft := home.store / f"round.{secrets.token_hex(8)}").write_bytes(msgspec.json.encode(self))
-            draft.replace(home.store / "round")
 
 
 class ParcelStore:

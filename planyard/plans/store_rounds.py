@@ -11,7 +11,7 @@ from datetime import timedelta
 from sqlalchemy import Connection, delete, exists, func, insert, select, update
 
 from planyard.home import Home
-from planyard.parcels.store import Round
+from planyard.parcels.rounds import Round
 from planyard.plans import records
 from planyard.plans.queue import frozen
 from planyard.plans.store.database import Database

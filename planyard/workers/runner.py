@@ -17,7 +17,7 @@ from planyard.formats import NewerFormat
 from planyard.handlers.table import HANDLERS, Handling
 from planyard.jobs import arrivals, projects, relatives, saving, takeover
 from planyard.jobs.job import Job
-from planyard.parcels.store import Round
+from planyard.parcels.rounds import Round
 from planyard.plans import family, parcels, records, store_rounds
 from planyard.plans.queue import assignment, family_order, frozen, line, running, trouble, waits
 from planyard.plans.queue.assignment import Assignment, StartOver, Superseded
