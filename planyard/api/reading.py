@@ -19,7 +19,7 @@ from planyard.events.row_pages import RowPage, RowQuery
 from planyard.events.values import Diff, Value
 from planyard.home import Home
 from planyard.plans import confined, records, states
-from planyard.plans.fleet import hosts
+from planyard.plans.fleet import ended_plans, hosts
 from planyard.plans.queue import asking, following, reviving, waits
 from planyard.plans.records import Plan
 from planyard.plans.reports import overlaps, progress
@@ -161,9 +161,18 @@ async def diff(  # noqa: PLR0913 - they are the query
         options["comparison"] = compared
 
     def ask(seconds: float) -> Diffs:
-        return Diffs(resources=yard.ask(plan, "diff", seconds, patch=patch, **options))
+        return Diffs(resources=yard.ask(_on_live_host(yard, plan), "diff", seconds, patch=patch, **options))
 
     return await threads.DIFFS.run(lambda: asking.insist(plan.id, ask, compared.get("against")))
+
+
+def _on_live_host(yard: Yard, plan: Plan) -> Plan:
+    """Return the plan as another host's, if its own is down and the store has what it applied."""
+    if not plan.unreachable:
+        return plan
+    with yard.database.reading() as connection:
+        host = ended_plans.reader(connection, plan)
+    return plan.model_copy(update={"host": host, "unreachable": False}) if host else plan
 
 
 @router.get("/plans/{plan}/rows")
@@ -177,7 +186,7 @@ async def rows(yard: TheYard, caller: TheCaller, plan: ThePlan, query: Annotated
 
     def ask(seconds: float) -> RowPage:
         seconds = seconds if query.cursor else _LISTING_SECONDS
-        return RowPage.model_validate(yard.ask(plan, "rows", seconds, **options))
+        return RowPage.model_validate(yard.ask(_on_live_host(yard, plan), "rows", seconds, **options))
 
     return await threads.DIFFS.run(lambda: asking.insist(plan.id, ask, compared.get("against")))
 

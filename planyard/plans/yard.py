@@ -13,7 +13,6 @@ from planyard.fleet import Fleet
 from planyard.home import Home
 from planyard.plans import states
 from planyard.plans.broker import AWAY, Broker
-from planyard.plans.fleet import ended_plans
 from planyard.plans.records import Plan
 from planyard.plans.store import log
 from planyard.plans.store.database import Database, PostgresDatabase, SqliteDatabase
@@ -56,11 +55,6 @@ class Yard:
 
     def ask(self, plan: Plan, question: str, seconds: float, **arguments: object) -> Any:  # noqa: ANN401 - JSON
         """Put a question to a worker on the plan's host, and return its answer."""
-        if plan.unreachable and question in {"diff", "rows"}:
-            with self.database.reading() as connection:
-                other = ended_plans.reader(connection, plan)
-            if other:
-                return self.broker.ask(other, question, seconds, plan=plan.id, **arguments)
         if plan.unreachable:
             hint = "try again once it is back"
             if plan.state == "open" and config.load(self.home).store.url:
