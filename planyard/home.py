@@ -50,6 +50,11 @@ class Home:
         return self.path / "state" / "store"
 
     @property
+    def store_link(self) -> Path:
+        """Return the link to the fleet's part of a store that is a folder, by which confinement knows to hide that."""
+        return self.store / "folder"
+
+    @property
     def logs(self) -> Path:
         return self.path / "logs"
 

@@ -25,7 +25,7 @@ _OF_THE_CONFIG = ("PLANYARD_WEBHOOKS", "PLANYARD_RESOURCES", "PLANYARD_STORE")
 
 
 def hide_yard(view: View, home: Home) -> None:
-    for path in (home.path, *(_real(each) for each in (home.run, home.config))):
+    for path in (home.path, *(_real(each) for each in (home.run, home.config, home.store_link))):
         if path == home.path or not path.is_relative_to(home.path):
             view.hide(path)
 

@@ -61,6 +61,8 @@ def test_a_store_that_is_away_fails_requests_with_nothing_changed_and_is_emptied
         f"{at}-{child['id']}" for at in ("before", "after")
     ]
     eventually(lambda: "works on all hosts" in fleet.command("status")[1])
+    [parcels_of_fleet] = store.iterdir()
+    assert fleet.command("exec", "--confine", plan["id"], "--", "ls", parcels_of_fleet, host=plan["host"]) == (0, "")
 
     RunningYard.configure(fleet, f'[resources.data]\nsource = "{tmp_path}/data"\n')
     assert (fleet.do(plan, "checkpoints")["error"], kinds(fleet, plan)) == (None, [])

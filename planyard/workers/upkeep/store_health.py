@@ -1,6 +1,7 @@
 """Finds out whether this host can use the store, for its heartbeats to report."""
 
 import time
+from pathlib import Path
 
 from planyard import config
 from planyard.config.store import StoreSettings
@@ -38,8 +39,16 @@ class StoreHealth:
 
     def _fault(self, settings: StoreSettings) -> str | None:
         prefix = prefix_of(store_rounds.follow(self._yard.database, self._yard.home).fleet)
+        if settings.folder:
+            _link(self._yard.home.store_link, settings.folder / prefix)
         try:
             backends.probe(settings, f"{prefix}/probe-{self._key}")
         except StoreFailed as error:
             return error.message
         return None
+
+
+def _link(link: Path, target: Path) -> None:
+    if not (link.is_symlink() and link.readlink() == target):
+        link.unlink(missing_ok=True)
+        link.symlink_to(target)
