@@ -45,6 +45,8 @@ NOT_RUN = {
     ("recipes.md", "docker run"): "needs a container engine",
     ("server.md", "planyard serve"): "starts a fleet, as the tests of server mode do",
     ("server.md", "PLANYARD_URL="): "needs that fleet",
+    ("server.md", "planyard move"): "needs a fleet with a store; integration/test_moves.py moves and drains",
+    ("server.md", "--expect c-3"): "needs a fleet that has lost a host, as in integration/test_moves.py",
     ("strategies.md", "all checkouts share"): "what a command prints; sandbox/test_git_shared.py checks such lines",
 }
 # What a page takes for granted.
