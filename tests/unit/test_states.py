@@ -51,4 +51,4 @@ def test_every_request_has_a_handler():
 
 def test_the_command_line_knows_the_same_states():
     """It has copies, since importing these would slow its start."""
-    assert (get_args(states.State), states.UNFINISHED) == (reading._STATES, changing._UNFINISHED)  # noqa: SLF001
+    assert (get_args(states.State), states.UNFINISHED) == (reading._STATES, changing.UNFINISHED)  # noqa: SLF001
