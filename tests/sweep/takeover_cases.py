@@ -101,7 +101,7 @@ class TakeoverFleet(RunningFleet):
         """Raises AssertionError on a violation. Returns the seconds from the fault to the end of the journal."""
         folder = self.root / f"case-{next(self._numbers)}"
         try:
-            return _Run(self, case, folder).run()
+            return Run(self, case, folder).run()
         finally:
             self.drain("")
             for name, worker in self.hosts.items():
@@ -112,7 +112,9 @@ class TakeoverFleet(RunningFleet):
                 (folder / "shut").unlink()
 
 
-class _Run:
+class Run:
+    """One case, on sources of its own."""
+
     def __init__(self, fleet, case, folder):
         self.fleet, self.case = fleet, case
         git(make_repo(folder / "repo", {"first": ""}), "clone", "-q", "--bare", ".", folder / "remote.git")
@@ -130,7 +132,9 @@ class _Run:
 
     def run(self):
         fleet, case = self.fleet, self.case
-        plans = [self._work(number, host) for number, host in enumerate("aab" if case.scenario == "batch" else "a")]
+        plans = [
+            self.plan_with_work(number, host) for number, host in enumerate("aab" if case.scenario == "batch" else "a")
+        ]
         asked = self._ask(plans)
         worker, attempt = self._reach_the_point(len(plans))
         began = time.monotonic()
@@ -142,7 +146,7 @@ class _Run:
             self._check_refused(plans[0], errors[0])
         else:
             assert errors == [None] * len(plans), errors
-            self._check_sources(len(plans))
+            self.check_sources(len(plans))
         for plan in plans:
             eventually(lambda plan=plan: fleet.plan(plan)["cleanup"] == "done", lambda plan=plan: fleet.plan(plan))
         if case.way == "paused":
@@ -150,7 +154,7 @@ class _Run:
         self._check_nothing_is_left(plans)
         return seconds
 
-    def _work(self, number, host):
+    def plan_with_work(self, number, host):
         """A plan with a commit, and with a file and a row that no checkpoint has."""
         plan = self.fleet.open(*self.names, options={"host": host})
         commit(sandbox(plan, self.names[0]), {f"committed-{number}": "work\n"})
@@ -208,7 +212,7 @@ class _Run:
             fleet.hold("bc".replace(taker, ""))
             fleet.take_away(taker, "lost")
 
-    def _check_sources(self, landed, *, row=0):
+    def check_sources(self, landed, *, row=0):
         files = {"first", *(f"{kind}-{number}" for number in range(landed) for kind in ("committed", "work"))}
         assert set(git(self.remote, "ls-tree", "--name-only", "main").split()) - {".gitignore"} == files
         assert self._counts(self.db) == [1 if number < landed else row * (number == 0) for number in range(3)]
@@ -217,10 +221,10 @@ class _Run:
         """Nothing has landed, and all the work is in the plan, which lands once the row is put back."""
         assert error, "it was applied"
         assert error["code"] == "conflict", error
-        self._check_sources(0, row=7)
+        self.check_sources(0, row=7)
         sql(self.db, "UPDATE counts SET n = 0 WHERE id = 0")
         assert (error := self.fleet.do(plan, "apply")["error"]) is None, error
-        self._check_sources(1)
+        self.check_sources(1)
 
     def _check_late_steps(self, worker):
         """The paused host goes on, and changes no source, although its rows would merge again."""
