@@ -22,12 +22,13 @@ def chunks_of(stream: BinaryIO, size: int) -> Iterator[bytes]:
         yield content
 
 
-def stamp_of(found: os.stat_result) -> str:
+def stamp_of(name: str, found: os.stat_result) -> str:
     """Return a text that stays the same only while a file's content does.
 
-    A record that plans share by hard links is never rewritten, and each new link would change its ctime.
+    A large record that plans share by hard links is never rewritten, and each new link would change its ctime. Its
+    name stands in for that, as records that arrive from another host keep their old times and may reuse inodes.
     """
-    changed = found.st_ctime_ns if found.st_nlink == 1 else "shared"
+    changed = ascii(name) if found.st_nlink > 1 and found.st_size > SMALLEST else found.st_ctime_ns
     return f"{found.st_dev} {found.st_ino} {found.st_size} {found.st_mtime_ns} {changed}"
 
 

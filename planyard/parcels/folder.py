@@ -12,10 +12,9 @@ from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
-from planyard import deadlines, durations
+from planyard import deadlines, durations, flushing
 from planyard.config.store import StoreSettings
 from planyard.parcels.objects import Objects
-from planyard.sandbox.host import disk
 
 T = TypeVar("T")
 
@@ -54,7 +53,7 @@ class Folder(Objects):
         for name in names:
             self._call(partial((self._path / name).unlink, missing_ok=True))
         for folder in {(self._path / name).parent for name in names} - {self._path}:
-            self._call(partial(disk.remove_if_empty, folder))
+            self._call(partial(_remove_if_empty, folder))
 
     def _write(self, file: Path, content: bytes) -> None:
         # Several hosts may write the same object at once.
@@ -63,7 +62,7 @@ class Folder(Objects):
             with os.fdopen(self._create(draft), "wb") as stream:
                 stream.write(content)
                 stream.flush()
-                disk.fsync(stream.fileno())
+                flushing.fsync(stream.fileno())
             draft.replace(file)
         except OSError:
             with suppress(OSError):  # `gc` takes it otherwise
@@ -83,7 +82,12 @@ class Folder(Objects):
         return create()
 
     def _flush_above(self, file: Path) -> None:
-        disk.flush([self._path / folder for folder in file.relative_to(self._path).parents])
+        for folder in file.relative_to(self._path).parents:
+            descriptor = os.open(self._path / folder, os.O_RDONLY)
+            try:
+                flushing.fsync(descriptor)
+            finally:
+                os.close(descriptor)
 
     def _unless_missing(self, read: Callable[[], T]) -> T | None:
         try:
@@ -105,3 +109,8 @@ class Folder(Objects):
                 raise self.failure(f"is full ({cause})", "free some space there, as with `planyard gc`") from error
             hint = "make or mount that folder on every host, and let the workers write to it"
             raise self.failure(f"cannot be used ({cause})", hint) from error
+
+
+def _remove_if_empty(folder: Path) -> None:
+    with suppress(OSError):  # an empty folder that stays does no harm
+        folder.rmdir()

@@ -94,7 +94,7 @@ class Index:
                 if self._connection:
                     self._connection.close()
                 self._connection = None
-                if error.sqlite_errorcode & 0xFF in {sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB}:
+                if getattr(error, "sqlite_errorcode", 0) & 0xFF in {sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB}:
                     for suffix in ("-wal", "-shm", ""):
                         Path(f"{self._path}{suffix}").unlink(missing_ok=True)
                 raise PlanyardError(

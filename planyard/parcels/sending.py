@@ -58,7 +58,7 @@ class Sending:
     def _add(self, file: Path | bytes) -> Chunks:
         if isinstance(file, bytes):
             return self._add_chunks(chunking.chunks_of(io.BytesIO(file), len(file)))
-        known = self._index.chunks(chunking.stamp_of(file.stat()))
+        known = self._index.chunks(chunking.stamp_of(file.name, file.stat()))
         if known and all(self._is_known(digest, length) for digest, length in known):
             return known
         with file.open("rb") as stream:
@@ -66,7 +66,7 @@ class Sending:
             has_settled = chunking.has_settled(found)
             chunks = self._add_chunks(chunking.chunks_of(stream, found.st_size))
         if chunks and has_settled:
-            self._read[chunking.stamp_of(found)] = chunks
+            self._read[chunking.stamp_of(file.name, found)] = chunks
         return chunks
 
     def _add_chunks(self, chunks: Iterable[bytes]) -> Chunks:

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 import msgspec
 import pytest
 
-from planyard import config, deadlines
+from planyard import config, deadlines, flushing
 from planyard.errors import BadConfig, PlanyardError, StoreFailed
 from planyard.home import Home
 from planyard.local import doctor
@@ -188,6 +188,15 @@ def test_an_unchanged_file_is_not_read_again_but_one_changed_under_its_old_time_
     assert a.fetched(a.save({"file": file})) == {"file": changed}
 
 
+@on_folder
+@pytest.mark.parametrize(("size", "later"), [(100, "first"), (MEGABYTE, "second")])
+def test_a_linked_record_is_not_taken_for_an_earlier_one_with_its_inode_size_and_time(fleet, tmp_path, size, later):
+    a, _ = fleet()
+    (tmp_path / "second").hardlink_to(old_file(tmp_path / "first", noise(size)))
+    a.save({"file": tmp_path / "first"})
+    assert a.fetched(a.save({"file": old_file(tmp_path / later, noise(size, 2))})) == {"file": noise(size, 2)}
+
+
 @pytest.mark.parametrize("damage", ["other content", "cut short", "removed"])
 def test_an_object_that_is_not_as_it_was_sent_is_refused(fleet, damage):
     a, b = fleet()
@@ -250,6 +259,24 @@ def test_gc_removes_what_no_row_names_and_nothing_of_others(fleet):
 
 
 @on_folder
+def test_gc_makes_room_in_a_store_that_is_full(fleet, monkeypatch):
+    a, b = fleet()
+    a.save({"old": noise(MEGABYTE)})
+    first, room, fsync = a.save({"file": b"text"}), sum(a.stored().values()), flushing.fsync
+
+    def within_room(descriptor):
+        if sum(a.stored().values()) > room:
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+        fsync(descriptor)
+
+    monkeypatch.setattr(flushing, "fsync", within_room)
+    with pytest.raises(StoreFailed, match="is full"):
+        a.save({"file": b"other"})
+    assert a.gc()["removed"][0]["bytes"] > MEGABYTE
+    assert (b.fetched(first), b.fetched(a.save({"file": b"other"}))) == ({"file": b"text"}, {"file": b"other"})
+
+
+@on_folder
 def test_gc_spares_a_running_requests_upload_and_the_garbage_that_it_relies_on(fleet):
     a, b = fleet()
     files = {"old": noise(MEGABYTE)}
@@ -306,13 +333,13 @@ def test_whatever_is_recorded_can_be_fetched_while_two_hosts_collect_without_pau
 @on_folder
 def test_a_folder_has_each_object_and_its_name_flushed_before_the_digest_is_known(fleet, monkeypatch):
     a, _ = fleet()
-    store, flushed, fsync = a.store(), [], disk.fsync
+    store, flushed, fsync = a.store(), [], flushing.fsync
 
     def note(descriptor):
         flushed.append(os.fstat(descriptor).st_ino)
         fsync(descriptor)
 
-    monkeypatch.setattr(disk, "fsync", note)
+    monkeypatch.setattr(flushing, "fsync", note)
     store.send({"file": noise(MEGABYTE)})
     root = config.load(a.yard.home).store.folder
     assert {path.stat().st_ino for path in (root, *root.rglob("*"))} <= set(flushed)
@@ -332,12 +359,12 @@ def test_a_folder_that_is_missing_full_or_hanging_is_a_clear_error_and_loses_not
 
     before, answering = a.stored(), threading.Event()
     with monkeypatch.context() as patch:
-        patch.setattr(disk, "fsync", refuse)
+        patch.setattr(flushing, "fsync", refuse)
         with pytest.raises(StoreFailed, match="is full"):
             a.save(files)
         assert a.stored() == before
     with monkeypatch.context() as patch:
-        patch.setattr(disk, "fsync", lambda _: answering.wait())
+        patch.setattr(flushing, "fsync", lambda _: answering.wait())
         a.configure(**settings, timeout="0.2s")
         with pytest.raises(StoreFailed, match="has not answered"):
             a.save(files)

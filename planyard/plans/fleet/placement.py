@@ -54,9 +54,10 @@ class FleetPlacement(Placement):
             obstacles = "; ".join(str(_obstacle(host, names)) for host in self._hosts[:5]) or self._none
             raise Unavailable(f"no host can take the plan: {obstacles}", hint="see `planyard status`")
 
-        def rank(host: Host) -> tuple[bool, bool, float]:
+        def rank(host: Host) -> tuple[bool, bool, bool, float]:
+            lacks_store = bool(host.store and host.store.fault)
             # A resource that is new in the config may not have been looked at yet.
-            return not host.resources.keys() >= set(names), host.name != near, host.plans / host.workers
+            return lacks_store, not host.resources.keys() >= set(names), host.name != near, host.plans / host.workers
 
         return min(fit, key=rank).name
 

@@ -15,9 +15,12 @@ from typing import TypeVar
 
 import msgspec
 
+from planyard import flushing
+
 AnyPath = bytes | str | Path
 T = TypeVar("T")
 
+fsync = flushing.fsync
 _libc = ctypes.CDLL(None, use_errno=True)
 # Past this many files, one flush of the file system is quicker than one for each.
 _FLUSH_ALL_FROM = 500
@@ -26,9 +29,6 @@ _FLUSH_TOGETHER_FROM, _FLUSHING_THREADS = 64, 8
 
 if sys.platform == "darwin":  # pragma: no cover
     _RENAME, _HERE, _NO_REPLACE, _EXCHANGE = "renameatx_np", -2, 4, 2
-
-    def fsync(descriptor: int) -> None:
-        fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)
 
     def _sync_all(descriptor: int) -> None:
         os.sync()
@@ -40,9 +40,6 @@ if sys.platform == "darwin":  # pragma: no cover
 else:
     _RENAME, _HERE, _NO_REPLACE, _EXCHANGE = "renameat2", -100, 1, 2
     _FICLONE = 0x40049409
-
-    def fsync(descriptor: int) -> None:
-        os.fsync(descriptor)
 
     def _sync_all(descriptor: int) -> None:
         if _libc.syncfs(descriptor):

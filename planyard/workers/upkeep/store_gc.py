@@ -1,10 +1,11 @@
 """Removes from the store what no recorded parcel needs. One host does this for the whole fleet."""
 
+from contextlib import suppress
 from typing import Any
 
 from planyard import config
 from planyard.errors import StoreFailed
-from planyard.parcels.content import KEPT
+from planyard.parcels.content import KEPT, Content
 from planyard.parcels.store import ParcelStore
 from planyard.parcels.sweeping import Sweep
 from planyard.plans import store_rounds
@@ -20,33 +21,47 @@ def collect_store(yard: Yard, *, dry_run: bool) -> dict[str, list[dict[str, Any]
     store_rounds.follow(yard.database, yard.home)
     content = store.content()
     if dry_run:
-        with yard.database.reading() as connection:
-            owners = store_rounds.recorded(connection)
-        sweep = Sweep(content)
+        owners, sweep = _recorded(yard), Sweep(content)
         garbage = sweep.sizes.keys() - sweep.needed_by(owners)
     else:
-        with yard.database.writing() as connection:
-            number, owners = store_rounds.begin(connection)
-        sweep = Sweep(content)
-        content.note_kept(number, sweep.needed_by(owners) & sweep.sizes.keys())
-        with yard.database.writing() as connection:
-            store_rounds.open_up(connection, number)
-            needs = store_rounds.close_unused(connection)
-        garbage = sweep.garbage(sweep.needed_by(needs.digests), needs.oldest_open)
+        owners, sweep, garbage = _sweep(yard, content)
     if sweep.unreadable:
         return {"removed": [], "failed": _unreadable(yard, sweep)}
-    if not dry_run:
-        sweep.remove(garbage)
     # The list of an earlier round is replaced by every run, which is no news.
     sizes = [sweep.sizes[name] for name in garbage if not name.endswith(KEPT)]
     removed = {"kind": "store", "name": f"{len(sizes):,} object{'s' * (len(sizes) != 1)}", "bytes": sum(sizes)}
-    return {"removed": [removed] if sizes else [], "failed": _incomplete(sweep, owners)}
+    return {"removed": [removed] if sizes else [], "failed": _incomplete(yard, sweep, owners)}
+
+
+def _sweep(yard: Yard, content: Content) -> tuple[dict[str, str], Sweep, set[str]]:
+    """Begin a round, and remove the garbage unless a parcel is unreadable. Also returns the parcels it began with."""
+    with yard.database.writing() as connection:
+        number, owners = store_rounds.begin(connection)
+    sweep, is_listed = Sweep(content), False
+    kept = sweep.needed_by(owners) & sweep.sizes.keys()
+    # A full store takes the list only once there is room. A host that finds none just sends more.
+    with suppress(StoreFailed):
+        content.note_kept(number, kept)
+        is_listed = True
+    with yard.database.writing() as connection:
+        store_rounds.open_up(connection, number)
+        needs = store_rounds.close_unused(connection)
+    garbage = sweep.garbage(sweep.needed_by(needs.digests), needs.oldest_open)
+    if not sweep.unreadable:
+        sweep.remove(garbage)
+    if not is_listed:
+        content.note_kept(number, kept)
+    return owners, sweep, garbage
+
+
+def _recorded(yard: Yard) -> dict[str, str]:
+    with yard.database.reading() as connection:
+        return store_rounds.recorded(connection)
 
 
 def _unreadable(yard: Yard, sweep: Sweep) -> list[dict[str, Any]]:
     """Report a parcel of which it is unknown what it needs. One that has been replaced since is no fault."""
-    with yard.database.reading() as connection:
-        owners = store_rounds.recorded(connection)
+    owners = _recorded(yard)
     lost = sorted(sweep.unreadable.keys() & owners.keys())
     if not lost:
         return []
@@ -60,9 +75,10 @@ def _unreadable(yard: Yard, sweep: Sweep) -> list[dict[str, Any]]:
     return [error.to_json()]
 
 
-def _incomplete(sweep: Sweep, owners: dict[str, str]) -> list[dict[str, Any]]:
+def _incomplete(yard: Yard, sweep: Sweep, owners: dict[str, str]) -> list[dict[str, Any]]:
     """Report the plans whose objects someone else has removed. Hosts send them again from this round on."""
-    plans = sorted({plan for digest, plan in owners.items() if not sweep.is_whole(digest)})
+    # Another `gc` may have begun to remove a parcel that has been replaced since.
+    plans = sorted({plan for digest, plan in owners.items() & _recorded(yard).items() if not sweep.is_whole(digest)})
     error = StoreFailed(
         f"the store has lost some of what it had of {_named(plans)}",
         hint="see that only `gc` deletes there; `planyard checkpoint` sends an open plan again",
