@@ -9,13 +9,17 @@ from planyard.cli.changing import request
 from planyard.cli.options import example
 from planyard.client import waiting
 
+_expect = click.option(
+    "--expect", metavar="CHECKPOINT", help="Refuse if the sandboxes have changed since this checkpoint."
+)
+
 
 @click.command(epilog=example('planyard apply p-7k2m p-x91c --message "Rename the user model"'))
 @options.plans
 @options.message
 @click.option("--dry-run", is_flag=True, help="Only find the conflicts that an apply would meet now.")
 @click.option("--rows", "with_rows", is_flag=True, help="With --dry-run, also print every row that would change.")
-@click.option("--expect", metavar="CHECKPOINT", help="Refuse if the sandboxes have changed since this checkpoint.")
+@_expect
 @click.option("--stop", is_flag=True, help="First end the plan's `exec` commands, such as a dev server.")
 @options.no_wait
 @options.as_json
@@ -68,14 +72,17 @@ def refresh(plan: str, prefer: str | None, reset: tuple[str, ...], **flags: bool
 @click.option("--branch", help="The branch to push to (default: where the last push went, or planyard/PLAN).")
 @click.option("--remote", help="One of the repository's remotes (default: that of the target branch, or origin).")
 @options.message
+@_expect
 @options.no_wait
 @options.as_json
-def push(plan: str, branch: str | None, remote: str | None, message: str | None, **flags: bool) -> int:
+def push(
+    plan: str, branch: str | None, remote: str | None, message: str | None, expect: str | None, **flags: bool
+) -> int:
     """Publish a plan's git work on a branch, for review.
 
     The plan stays open, and can be pushed again. Once the branch is merged, `apply` lands the rest.
     """
-    return request("push", [plan], {"branch": branch, "remote": remote, "message": message}, **flags)
+    return request("push", [plan], {"branch": branch, "remote": remote, "message": message, "expect": expect}, **flags)
 
 
 @click.command(epilog=example("planyard revert p-7k2m", "planyard revert p-7k2m --skip db"))

@@ -57,9 +57,8 @@ def collect(
             ids = " ".join(left)
             hint = f"`planyard wait {ids}` waits again; `planyard cancel {ids}` discards the work"
             if (plan := each.receipt["plan"]).get("unreachable") and each.result().pending:
-                terminal.note(
-                    f"warning: the host {plan['host']!r} of plan {plan['id']} is down; waiting for it", "yellow"
-                )
+                down = f"the host {plan['host']!r} of plan {plan['id']} is down"
+                terminal.note(f"warning: {down}; waiting for it or, in a fleet with a store, for another", "yellow")
             with _interruptible(f"{doing} {left[0]}", f"stopped waiting; the yard goes on with {ids}", hint) as tell:
                 result = waiting.wait(connection, each, deadline, tell)
             yield result

@@ -27,7 +27,7 @@ def doubt(plan: Json) -> str | None:
         return None
     return (
         f"plan {name} was moved from a lost host, and may lack work that was done there; read `planyard diff {name}`,"
-        f" take a checkpoint, and apply with `--expect CHECKPOINT`"
+        " redo what is missing, and name a checkpoint with `--expect CHECKPOINT` when you apply"
     )
 
 

@@ -232,10 +232,15 @@ class Plan(PlanView):
         self._do("apply", wait=wait, message=message, expect=_named(expect), stop=stop)
 
     def push(
-        self, *, branch: str | None = None, remote: str | None = None, message: str | None = None
+        self,
+        *,
+        branch: str | None = None,
+        remote: str | None = None,
+        message: str | None = None,
+        expect: Checkpoint | str | None = None,
     ) -> dict[str, Any]:
         """Publish the git work for review. Returns the remote, branch and commit, by resource."""
-        return dict(self._do("push", branch=branch, remote=remote, message=message)["pushed"])
+        return dict(self._do("push", branch=branch, remote=remote, message=message, expect=_named(expect))["pushed"])
 
     def cancel(self, *, keep: bool = False, reason: str | None = None, wait: bool = True) -> None:
         """Stop the plan's commands, discard its changes and clean up."""

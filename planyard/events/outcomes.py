@@ -81,6 +81,8 @@ class RolledBack(Outcome):
     saved: Checkpoint
     only: list[str] = []
     warnings: list[str] = []
+    # In a fleet with a store, the checkpoint of the result, from which another host would go on.
+    after: Checkpoint | None = None
 
 
 class RollbackFailed(Failure):
@@ -152,6 +154,8 @@ class PlanRefreshed(Outcome):
     saved: Checkpoint
     error: Error | None
     warnings: list[str] = []
+    # In a fleet with a store, the checkpoint of the result, from which another host would go on.
+    after: Checkpoint | None = None
 
 
 class RefreshFailed(Failure):
@@ -166,6 +170,8 @@ class PlanPushed(Outcome):
     event_type = "PLAN_PUSHED"
 
     pushed: dict[str, Pushed]
+    # In a fleet with a store, the checkpoint from which another host would go on, and push again.
+    after: Checkpoint | None = None
 
 
 class PushFailed(Failure):

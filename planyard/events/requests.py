@@ -158,13 +158,14 @@ class RefreshRequested(Request):
 
 
 class PushRequested(Request):
-    """Publish the plan's git work on a branch, for review."""
+    """Publish the plan's git work on a branch, for review. It must be as at the checkpoint `expect`, if given."""
 
     event_type = "PLAN_PUSH_REQUESTED"
 
     remote: Word | None = None
     branch: Word | None = None
     message: Text | None = None
+    expect: Word | None = None
 
 
 class RevertRequested(Request):

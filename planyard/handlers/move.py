@@ -19,6 +19,7 @@ from planyard.plans.store.tables import now
 from planyard.plans.transitions import record_event
 from planyard.sandbox.arriving import check_movable, pack_plan
 from planyard.sandbox.host.locks import Busy
+from planyard.sandbox.interface import FROZEN
 from planyard.sandbox.manager import SandboxManager
 
 
@@ -75,5 +76,8 @@ def _save(job: Job, store: ParcelStore) -> tuple[Checkpoint, str]:
     checkpoint = Checkpoint(id=job.plan.next_checkpoint, name=None, created_at=now())
     job.sandboxes.checkpoint_all(checkpoint.id)
     snapshots = [*(each.id for each in job.plan.checkpoints), checkpoint.id]
+    with job.work.database.reading() as connection:
+        # A relative that waits in line goes on from its frozen work if the new host is lost.
+        snapshots += [FROZEN] if parcels.find(connection, job.plan.id, "frozen") else []
     sandboxes = SandboxManager(job.sandboxes.site, job.plan.resources)
     return checkpoint, store.send(pack_plan(sandboxes, snapshots, is_leaving=True))

@@ -8,6 +8,7 @@ from planyard.events.outcomes import PlanPushed
 from planyard.events.requests import PushRequested
 from planyard.jobs.configured import Configured
 from planyard.jobs.job import Job
+from planyard.landing.reviewed import expected_checkpoint
 from planyard.sandbox import pushing
 from planyard.sandbox.git.plumbing.network import without_credentials
 
@@ -21,6 +22,8 @@ def push(job: Job, request: PushRequested) -> PlanPushed:
         remotes.add(without_credentials(url))
         job.note_wait(f"a worker to finish its push, which needs {' and '.join(sorted(remotes))}", lasting=True)
 
+    if expected := expected_checkpoint(job, job.plan, job.sandboxes, request.expect, command="push"):
+        job.sandboxes.freeze_all(expected)
     pushed = pushing.push_all(
         job.sandboxes, request.remote, request.branch, job.plan.commit_message(request.message), check
     )

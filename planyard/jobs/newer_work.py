@@ -21,7 +21,7 @@ from planyard.plans.fleet.left_sites import LeftSite
 from planyard.plans.queue import assignment
 from planyard.plans.store.log import Asked
 from planyard.plans.store.tables import now
-from planyard.plans.transitions import record_event
+from planyard.plans.transitions import advance, record_event
 from planyard.sandbox import forks
 from planyard.sandbox.host import locks
 from planyard.sandbox.interface import FROZEN
@@ -51,6 +51,7 @@ def keep(job: Job, site: LeftSite) -> None:
         opened = PlanOpened(sandboxes=made.refs(), warnings=[], checkpoint=saved, baseline=site.base)
         with job.work.database.writing() as connection:
             assignment.answer(connection, name, opening.create(connection, new, ForkRequested(plan=plan.id)), opened)
+            advance(connection, records.get(connection, name), move=None)  # unlike other forks, it lacks nothing
             cancel = PlanCancelled(keep=True, reason=f"plan {plan.id} moved without this work")
             cancelling.accept(connection, records.get(connection, name), replace(asked, id=f"{asked.id}/end"), cancel)
             done = site.model_copy(update={"was_in_use": False})

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from typing import Any, cast
 
 from sqlalchemy import Connection
 
@@ -17,13 +18,13 @@ from planyard.plans import parcels, records
 from planyard.plans.queue.assignment import Assignment
 from planyard.plans.records import Plan, number_of
 from planyard.plans.store.tables import now
-from planyard.plans.transitions import record_event
+from planyard.plans.transitions import baseline_after, record_event
 from planyard.sandbox.arriving import pack_plan, refusal
 from planyard.sandbox.host.site import Site
 from planyard.sandbox.manager import SandboxManager
 from planyard.sandbox.parallel import explain
 
-# How often a child's apply tries to save its parent, before those who wait are told that it is stuck.
+# How often a step that is done tries to save its result, before those who wait are told that it is stuck.
 _QUIET_ATTEMPTS = 2
 
 
@@ -41,6 +42,12 @@ def finish(job: Job, outcome: Payload) -> None:
             job.work.finish(outcome, also=_noting(job.plan, send_saved(job, _with(job.plan, new.id))))
         case outcomes.PlanApplied(saved=Checkpoint() as before) as applied:
             _finish_handover(job, applied, before)
+        case outcomes.RolledBack(saved=before):
+            _finish_with_result(job, outcome, before, "rollback")
+        case outcomes.PlanRefreshed(saved=before):
+            _finish_with_result(job, outcome, before, "refresh")
+        case outcomes.PlanPushed():
+            _finish_with_result(job, outcome, None, "push")
         case _:
             job.work.finish(outcome)
 
@@ -66,18 +73,36 @@ def _finish_open(job: Job, opened: outcomes.PlanOpened) -> None:
     job.work.finish(opened.model_copy(update={"warnings": opened.warnings + bound}), also=_noting(job.plan, digest))
 
 
+def _finish_with_result(job: Job, outcome: Payload, before: Checkpoint | None, step: str) -> None:
+    """Give the plan a checkpoint of what a step has left, or a move from a lost host would undo that step."""
+    if not job.config.store.url or refusal(job.sandboxes):
+        job.work.finish(outcome)
+        return
+    with job.work.database.reading() as connection:
+        site = replace(job.sandboxes.site, baseline=baseline_after(connection, job.plan, outcome))
+    try:
+        after, digest = _save_result(job.config, site, job.plan, before, f"after-{step}")
+    except (PlanyardError, OSError) as cause:
+        error = explain(cause)
+        _wait_for_store(job, error, f"its {step} is done")
+        job.work.finish(_warned(outcome, f"this {step} is in no checkpoint, and would be lost with its host", error))
+    else:
+        job.work.finish(outcome.model_copy(update={"after": after}), also=_noting(job.plan, digest))
+
+
 def _finish_handover(job: Job, applied: outcomes.PlanApplied, before: Checkpoint) -> None:
     """Give the parent a checkpoint with its child's work, which it would otherwise lose with its host."""
     into, sandboxes = job.into, job.sandboxes.into
     if not (into and sandboxes and job.config.store.url) or refusal(sandboxes):
         job.work.finish(applied)
         return
-    after = Checkpoint(id=f"c-{number_of(before.id) + 1}", name=f"after-{job.plan.id}", created_at=now())
     try:
-        sandboxes.checkpoint_all(after.id)
-        digest = _send(job.config, sandboxes.site, into, _with(into, before.id, after.id))
+        after, digest = _save_result(job.config, sandboxes.site, into, before, f"after-{job.plan.id}")
     except (PlanyardError, OSError) as cause:
-        job.work.finish(_without_checkpoint(job, applied, explain(cause)))
+        error = explain(cause)
+        _wait_for_store(job, error, f"its work is in plan {into.id}")
+        risk = f"plan {into.id} has this work in no checkpoint, and would lose it with its host"
+        job.work.finish(_warned(applied, risk, error))
         return
 
     def add_checkpoint(connection: Connection) -> None:
@@ -88,20 +113,38 @@ def _finish_handover(job: Job, applied: outcomes.PlanApplied, before: Checkpoint
     job.work.finish(applied, also=add_checkpoint)
 
 
-def _without_checkpoint(job: Job, applied: outcomes.PlanApplied, error: PlanyardError) -> outcomes.PlanApplied:
-    """Warn that the parent has the work, but no checkpoint of it. Raises while the store is worth waiting for."""
-    if isinstance(error, StoreFailed) and not job.work.is_given_up():
-        if job.work.attempts <= _QUIET_ATTEMPTS:
-            raise error
-        raise Stuck(
-            f"its work is in plan {applied.into}, but not yet in the store: {error.message}",
-            hint=f"mend the store (it is retried by itself), or do without it by `planyard resolve {job.plan.id}`",
-        ) from error
-    warning = f"plan {applied.into} has this work in no checkpoint, and would lose it with its host: {error.message}"
-    warned = {
-        name: one.model_copy(update={"warnings": [*one.warnings, warning]}) for name, one in applied.applied.items()
-    }
-    return applied.model_copy(update={"applied": warned})
+def _save_result(
+    config: Config, site: Site, plan: Plan, before: Checkpoint | None, name: str
+) -> tuple[Checkpoint, str | None]:
+    """Take a checkpoint and send it. `before` is the one that the step took first, which is not recorded yet."""
+    following = f"c-{number_of(before.id) + 1}" if before else plan.next_checkpoint
+    after = Checkpoint(id=following, name=name, created_at=now())
+    SandboxManager(site, plan.resources).checkpoint_all(after.id)
+    return after, _send(config, site, plan, _with(plan, *(each.id for each in (before, after) if each)))
+
+
+def _wait_for_store(job: Job, error: PlanyardError, done: str) -> None:
+    """Raise if the store has failed a step that its open journal will try again, unless a person has given up."""
+    if not (isinstance(error, StoreFailed) and job.work.journal()) or job.work.is_given_up():
+        return
+    if job.work.attempts <= _QUIET_ATTEMPTS:
+        raise error
+    raise Stuck(
+        f"{done}, but not yet in the store: {error.message}",
+        hint=f"mend the store (it is retried by itself), or do without it by `planyard resolve {job.plan.id}`",
+    ) from error
+
+
+def _warned(outcome: Payload, risk: str, error: PlanyardError) -> Payload:
+    """Add a warning to an outcome, or to each resource of one that has its warnings by resource."""
+
+    def add(value: Any) -> Any:  # noqa: ANN401 - any value with warnings
+        return value.model_copy(update={"warnings": [*value.warnings, f"{risk}: {error.message}"]})
+
+    if not isinstance(outcome, outcomes.PlanApplied | outcomes.PlanPushed):
+        return cast("Payload", add(outcome))
+    field = "applied" if isinstance(outcome, outcomes.PlanApplied) else "pushed"
+    return outcome.model_copy(update={field: {name: add(one) for name, one in getattr(outcome, field).items()}})
 
 
 def _send(config: Config, site: Site, plan: Plan, checkpoints: Sequence[str]) -> str | None:

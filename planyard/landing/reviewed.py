@@ -1,4 +1,4 @@
-"""Finds the checkpoint that an apply or a dry run is told to `expect`."""
+"""Finds the checkpoint that an apply, a dry run or a push is told to `expect`."""
 
 from planyard.errors import NotAsReviewed
 from planyard.jobs.job import Job
@@ -8,13 +8,15 @@ from planyard.sandbox.manager import SandboxManager
 from planyard.sandbox.pasts.starts import has_another_start
 
 
-def expected_checkpoint(job: Job, plan: Plan, sandboxes: SandboxManager, named: str | None) -> str | None:
+def expected_checkpoint(
+    job: Job, plan: Plan, sandboxes: SandboxManager, named: str | None, *, command: str = "apply"
+) -> str | None:
     """Return the id of the named checkpoint. Raises NotAsReviewed if a refresh has brought anything in since.
 
     Equal files are then another change: what they lack of the sources' newer work, the plan would take out.
     """
     if not named:
-        check_nothing_dropped(plan, "apply")
+        check_nothing_dropped(plan, command)
         return None
     checkpoint = plan.checkpoint(named).id
     with job.work.database.reading() as connection:

@@ -82,14 +82,15 @@ class Failure(BaseModel):
 
 def explain(error: PlanyardError) -> Failure:
     """Return the error as a model should see it, with what to do next."""
-    hint = _IN_PLACE_OF_THE_HINT.get(error.code) or (error.hint and _reworded(error.hint))
+    hint = _IN_PLACE_OF_THE_HINT.get(error.code) or (error.hint and reworded(error.hint))
     steps = [hint, _NEXT_STEP.get(error.code)]
     if any(each["kind"] == "uncommitted_in_source" for each in error.conflicts):
         steps.insert(1, _NOT_YOURS)
     return Failure(**error.to_json(), plan=error.plan, next=" ".join(filter(None, steps)) or _OTHERWISE)
 
 
-def _reworded(hint: str) -> str:
+def reworded(hint: str) -> str:
+    """Return a hint as a sentence that names tools in place of commands."""
     text = _COMMAND.sub(_as_a_call, hint)
     for flag, argument in _FLAGS.items():
         text = re.sub(flag, argument, text)

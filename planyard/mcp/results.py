@@ -103,8 +103,8 @@ class Plan(Summary):
         checkpoints = plan.data["checkpoints"][-_CHECKPOINTS_SHOWN:]
         applied = plan.data["applied"] and shortened(plan.data["applied"])
         warnings = list(dict.fromkeys([*plan.warnings, *outcome_warnings.of_applied(applied)]))
-        if (doubt := moves.doubt(plan.data)) and doubt not in warnings:
-            warnings.append(doubt)
+        if doubt := moves.doubt(plan.data):
+            warnings = [*(each for each in warnings if each != doubt), advice.reworded(doubt)]
         shown = {"error": error, "checkpoints": checkpoints, "applied": applied, "warnings": warnings}
         return cls.model_validate(plan.data | shown | more)
 

@@ -8,6 +8,7 @@ from sqlalchemy import Connection, bindparam, delete, insert, select, update
 from planyard.errors import WrongState
 from planyard.events import outcomes, requests
 from planyard.events.envelope import Event, Payload
+from planyard.events.moves import Move
 from planyard.events.values import Checkpoint
 from planyard.plans import parcels
 from planyard.plans.records import Plan, get, number_of
@@ -32,8 +33,6 @@ def record_event(connection: Connection, plan: Plan, payload: Payload, asked: lo
         changes["error"] = None  # a cancelled plan shows no error of a request that the cancel overtook
     if plan.state != "cancelled" and type(payload) in LEADS_TO:
         changes["state"] = LEADS_TO[type(payload)]
-    if isinstance(payload, outcomes.PlanPushed):
-        changes["pushed"] = event.data["pushed"]
     # In these states the figures no longer describe the plan.
     if changes.get("state") in {"refreshing", "rolling_back", "applied", "cancelled"}:
         changes["progress"] = None
@@ -85,12 +84,14 @@ def _changes_for(connection: Connection, plan: Plan, payload: Payload, data: dic
             return {name: data[name] for name in ("approval", "needs_approval")}
         case outcomes.CheckpointCreated(checkpoint=checkpoint):
             _add_checkpoint(connection, plan, checkpoint)
-        case outcomes.RolledBack(saved=checkpoint, restored=restored, only=only):
+        case outcomes.RolledBack() | outcomes.PlanRefreshed():
+            _add_checkpoint(connection, plan, payload.saved)
+            baseline = baseline_after(connection, plan, payload)
+            _add_checkpoint(connection, plan.model_copy(update={"base": baseline}), payload.after)
+            return {"base": baseline}
+        case outcomes.PlanPushed(after=checkpoint):
             _add_checkpoint(connection, plan, checkpoint)
-            return {} if only else {"base": restored and baseline_at(connection, plan, restored)}
-        case outcomes.PlanRefreshed(saved=checkpoint):
-            _add_checkpoint(connection, plan, checkpoint)
-            return {"base": checkpoint.id}
+            return {"pushed": data["pushed"]}
         case outcomes.PlanResolved(saved=saved):
             _add_checkpoint(connection, plan, saved)
             return {"error": data["left"] or (plan.error and plan.error.model_dump())}
@@ -110,7 +111,7 @@ def _changes_for(connection: Connection, plan: Plan, payload: Payload, data: dic
 def _changes_for_move(connection: Connection, plan: Plan, payload: Payload, data: dict[str, Any]) -> dict[str, Any]:
     match payload:
         case outcomes.PlanMoved():
-            baseline = _baseline_after_move(connection, plan)
+            baseline = baseline_after(connection, plan, payload)
             return {name: data[name] for name in ("sandboxes", "ports", "move")} | {"base": baseline}
         case outcomes.WorkKept():
             kept = [*(each.model_dump() for each in plan.kept_work), data["kept"]]
@@ -140,8 +141,13 @@ def baseline_at(connection: Connection, plan: Plan, checkpoint: str) -> str | No
     return connection.execute(select(saved.base).where(*wanted)).scalar()
 
 
-def _baseline_after_move(connection: Connection, plan: Plan) -> str | None:
-    """Return the baseline of the work that a plan's move carries."""
-    if not plan.move or plan.move.frozen:
-        return plan.base
-    return plan.move.checkpoint and baseline_at(connection, plan, plan.move.checkpoint)
+def baseline_after(connection: Connection, plan: Plan, outcome: Payload) -> str | None:
+    """Return the baseline that a plan stands on once an outcome is recorded."""
+    match outcome:
+        case outcomes.PlanRefreshed(saved=saved):
+            return saved.id
+        case (
+            outcomes.RolledBack(only=[], restored=point) | outcomes.PlanMoved(move=Move(frozen=False, checkpoint=point))
+        ):
+            return point and baseline_at(connection, plan, point)
+    return plan.base

@@ -8,6 +8,7 @@ from sqlalchemy import bindparam, select
 
 from planyard.errors import PlanyardError
 from planyard.events.requests import CleanupRequested
+from planyard.fleet import own_key
 from planyard.jobs import departures
 from planyard.jobs.job import Job
 from planyard.plans import records
@@ -34,7 +35,7 @@ def is_elsewhere(yard: Yard, plan: str) -> bool:
         return False
     with yard.database.reading() as connection:
         found = connection.execute(_WHERE, {"plan": plan}).first()
-    return found is not None and (found.host != yard.host or found.key != _own_key(yard))
+    return found is not None and (found.host != yard.host or found.key != own_key(yard.home))
 
 
 def clear_left_site(yard: Yard, plan: str, job_of: Callable[[Assignment], Job]) -> None:
@@ -47,7 +48,7 @@ def clear_left_site(yard: Yard, plan: str, job_of: Callable[[Assignment], Job]) 
         with suppress(locks.Busy), locks.hold(yard.home.plan_lock(plan)):
             with yard.database.reading() as connection:
                 found, site = records.get(connection, plan), departures.due(connection, plan, host)
-            if site and site.key == _own_key(yard):
+            if site and site.key == own_key(yard.home):
                 # It answers no request, so nothing is recorded through it.
                 work = Assignment(yard.database, found, 0, Asked(""), CleanupRequested(), attempts=1)
                 departures.clear_away(job_of(work), host)
@@ -70,7 +71,3 @@ def wake_after_move(yard: Yard, plan: str) -> None:
     with suppress(*AWAY):  # each host looks for itself too
         for each, host in left:
             yard.broker.wake(each, host)
-
-
-def _own_key(yard: Yard) -> str:
-    return yard.home.host_file.read_text().split()[1]

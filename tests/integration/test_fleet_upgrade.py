@@ -78,6 +78,7 @@ def test_a_fleet_of_the_last_release_carries_on_after_an_upgrade(postgres, repo,
 
         assert [fleet.wait(each)["error"] for each in asked] == [None, None]
         assert [each["id"] for each in fleet.events()[: len(log)]] == [each["id"] for each in log]
+        assert "opened by an older planyard" in fleet.do(saved, "move")["error"]["message"]
         done(fleet, saved, "rollback", checkpoint="good")
         done(fleet, saved, "apply")
         done(fleet, done(fleet, applied, "revert"), "apply")

@@ -1,20 +1,25 @@
 """Plans move between the hosts of a fleet with a store: when asked, and when their host is lost."""
 
-import os
-import signal
+import asyncio
 import subprocess
 import uuid
 from datetime import timedelta
+from unittest.mock import patch
 
 import pytest
 from sqlalchemy import update
 
 import planyard
 from planyard import processes
+from planyard.errors import StoreFailed
 from planyard.events import requests
 from planyard.events.requests import ApplyRequested as Apply
 from planyard.events.requests import CheckpointRequested as Checkpoint
 from planyard.events.requests import MoveRequested as Move
+from planyard.events.requests import PushRequested as Push
+from planyard.events.requests import RefreshRequested as Refresh
+from planyard.jobs import saving
+from planyard.mcp import results
 from planyard.plans.fleet import hosts
 from planyard.plans.queue import assignment
 from planyard.plans.queue.assignment import Superseded
@@ -27,8 +32,8 @@ from tests.support.repos import git
 from tests.support.stepped_fleets import SteppedFleet
 from tests.support.stores import folder_store
 from tests.support.trees import tree, write
-from tests.support.yards import PATIENCE, sandbox
-from tests.sweep.steps import Steps
+from tests.support.yards import sandbox
+from tests.sweep.moves import kill_in_a_move
 
 pytestmark = pytest.mark.long
 
@@ -76,6 +81,14 @@ def text(fleet, plan, name="file"):
     return (fleet.folder(plan) / name).read_text()
 
 
+def break_off(fleet, plan, kind, **data):
+    """Have the host `a` begin a request, and stop it once its journal is written."""
+    request = fleet.ask(plan, kind, **data)
+    with patch.object(AtomicChange, "_commit", side_effect=KeyboardInterrupt), pytest.raises(KeyboardInterrupt):
+        fleet.wake("a", plan)
+    return request
+
+
 def refusal(receipt):
     return receipt.error.code, receipt.error.message
 
@@ -94,6 +107,21 @@ def test_a_plan_moves_with_its_rows_and_its_old_host_keeps_nothing(fleet, repo, 
     assert (tree(fleet.folder(plan)), fleet.hosts_with(plan), len(postgres.databases())) == (work, ["b"], databases)
     assert fleet.do(plan, Apply).error is None
     assert (git(tmp_path / "remote.git", "show", "main:file"), sql(database, "TABLE t")) == ("new", [(1,)])
+
+
+def test_what_was_pushed_survives_its_host_and_a_later_push_must_name_a_checkpoint(fleet, repo, tmp_path):
+    git(tmp_path, "clone", "-q", "--bare", repo, remote := tmp_path / "remote.git")
+    fleet.configure(offering(f"file://{remote}"))
+    plan = opened(fleet, {"pushed": ""})
+    fleet.do(plan, Push)
+    fleet.lose("a")
+
+    assert f"planyard push {plan} --expect c-1" in fleet.do(plan, Push).error.hint
+    write(fleet.folder(plan), {"redone": ""})
+    assert fleet.do(plan, Push, expect="c-1").error.code == "not_as_reviewed"
+    fleet.do(plan, Checkpoint)
+    assert fleet.do(plan, Push, expect="c-2").error is None
+    assert git(remote, "diff", "--name-only", "main", f"planyard/{plan}").split() == ["pushed", "redone"]
 
 
 def test_a_move_that_cannot_be_is_refused_with_its_reason(fleet, source):
@@ -156,6 +184,10 @@ def test_a_lost_hosts_plan_moves_at_its_next_request_and_lands_only_with_a_check
     fleet.do(fork := f"fork-{plan[::-1]}", requests.ForkRequested, plan=plan)
     assert fleet.do(fork, Apply).error.code == "not_as_reviewed"
     assert (fleet.do(plan, Apply, expect="c-1").error, (source / "file").read_text()) == (None, "saved")
+    fleet.start("a")
+    fleet.work("a")
+    [kept] = fleet.plan(plan).kept_work
+    assert (text(fleet, kept.plan), fleet.plan(kept.plan).move) == ("newer", None)
 
 
 def test_a_host_that_returns_is_fenced_out_and_keeps_its_newer_work_and_can_have_the_plan_again(fleet, source):
@@ -210,21 +242,99 @@ def test_a_family_moves_together_and_so_does_a_child_or_a_fork_that_is_asked_of_
     assert (text(fleet, parent, "own"), (source / "file").read_text()) == ("child", "old")
 
 
-def test_requests_that_a_lost_host_had_pending_are_carried_out_by_another(fleet, monkeypatch):
-    rolling, dropped, kept = saved_and_edited(fleet), opened(fleet), saved_and_edited(fleet)
-    asked = [fleet.ask(rolling, requests.RollbackRequested)]
-    with monkeypatch.context() as patched, pytest.raises(KeyboardInterrupt):  # noqa: PT012
-        patched.setattr(AtomicChange, "_commit", lambda *_: signal.raise_signal(signal.SIGINT))
-        fleet.step("a")
+def test_requests_that_a_lost_host_had_pending_are_carried_out_by_another(fleet, source):
+    rolling, refreshing = opened(fleet, {"file": "unsaved"}), opened(fleet, {"own": ""})
+    dropped, kept = opened(fleet), saved_and_edited(fleet)
+    write(source, {"news": ""})
+    asked = [break_off(fleet, rolling, requests.RollbackRequested), break_off(fleet, refreshing, Refresh)]
     asked += [fleet.ask(new := f"new-{kept[::-1]}", requests.OpenRequested, resources=["code"], host="a")]
     asked += [fleet.ask(dropped, requests.PlanCancelled), fleet.ask(kept, requests.PlanCancelled, keep=True)]
     fleet.lose("a")
 
     fleet.work()
 
-    outcomes = ["CHECKPOINT_ROLLED_BACK", "PLAN_OPENED", "PLAN_CLEANED_UP", "PLAN_RETAINED"]
+    outcomes = ["CHECKPOINT_ROLLED_BACK", "PLAN_REFRESHED", "PLAN_OPENED", "PLAN_CLEANED_UP", "PLAN_RETAINED"]
     assert [fleet.receipt(each).outcome["type"] for each in asked] == outcomes
     assert [text(fleet, each) for each in (rolling, new, kept)] == ["old", "old", "saved"]
+    assert sorted(each.name for each in fleet.folder(refreshing).iterdir()) == ["file", "news", "own"]
+    fleet.do(rolling, requests.RollbackRequested, checkpoint=fleet.receipt(asked[0]).outcome["data"]["saved"]["id"])
+    assert text(fleet, rolling) == "unsaved"
+
+
+def test_a_childs_apply_that_loses_its_host_begins_again_with_the_parents_unsaved_work(fleet):
+    parent = opened(fleet)
+    child = opened(fleet, {"own": "child"}, parent=parent)
+    fleet.do(child, Checkpoint, name="done")
+    write(fleet.folder(parent), {"file": "unsaved"})
+    asked = break_off(fleet, child, Apply, expect="done")
+    fleet.lose("a")
+
+    fleet.work()
+
+    assert (fleet.receipt(asked).error, text(fleet, parent), text(fleet, parent, "own")) == (None, "unsaved", "child")
+
+
+def test_a_lost_hosts_plan_comes_back_as_its_last_rollback_or_refresh_left_it(fleet, source):
+    plan = saved_and_edited(fleet)
+    fleet.do(plan, requests.RollbackRequested, checkpoint="c-1")
+    fleet.lose("a")
+    assert (fleet.do(plan, Move, host="b").error, text(fleet, plan)) == (None, "saved")
+
+    write(source, {"news": "first"})
+    fleet.do(plan, Refresh)
+    fleet.lose("b")
+    assert (fleet.do(plan, Move, host="c").error, text(fleet, plan, "news")) == (None, "first")
+
+    write(source, {"news": "second"})
+    assert fleet.do(plan, Apply, expect="after-refresh").error is None
+    assert [(source / name).read_text() for name in ("file", "news")] == ["saved", "second"]
+
+
+def test_a_rollback_whose_result_the_store_refuses_is_stuck_until_it_is_resolved(fleet, monkeypatch):
+    plan, send = saved_and_edited(fleet), saving._send  # noqa: SLF001
+
+    def refuse_the_result(*arguments):
+        if "c-3" in arguments[-1]:
+            raise StoreFailed("the store is full")
+        return send(*arguments)
+
+    monkeypatch.setattr(saving, "_send", refuse_the_result)
+    asked = fleet.ask(plan, requests.RollbackRequested)
+    for _ in range(3):
+        fleet.step("a")
+    assert fleet.plan(plan).error.message.endswith("its rollback is done, but not yet in the store: the store is full")
+
+    fleet.do(plan, requests.ResolveRequested)
+
+    assert "is in no checkpoint" in fleet.receipt(asked).outcome["data"]["warnings"][0]
+    assert (text(fleet, plan), [each.id for each in fleet.plan(plan).checkpoints]) == ("old", ["c-1", "c-2"])
+
+
+def test_an_apply_goes_on_from_its_frozen_work_though_its_family_has_moved_while_it_waited(fleet, source):
+    ahead, plan = opened(fleet, {"first": ""}, host="c"), opened(fleet, {"file": "frozen"})
+    child = opened(fleet, parent=plan)
+    fleet.ask(ahead, Apply)
+    asked = fleet.ask(plan, Apply)
+    fleet.ask(child, Move, host="b")
+    fleet.work("a", "b")
+    assert (fleet.plan(plan).host, fleet.plan(plan).state) == ("b", "applying")
+    fleet.ask(ahead, requests.PlanCancelled)
+    fleet.lose("b")
+
+    fleet.work()
+
+    assert (fleet.receipt(asked).error, fleet.plan(plan).move.frozen) == (None, True)
+    assert (source / "file").read_text() == "frozen"
+
+
+def test_an_overlay_from_before_there_was_a_store_moves_with_its_checkpoints(fleet, source):
+    fleet.configure(settings := offering(source, 'strategy = "overlay"'), store=False)
+    plan = saved_and_edited(fleet)
+    fleet.configure(settings)
+
+    assert (fleet.do(plan, Move, host="b").error, text(fleet, plan)) == (None, "newer")
+    assert fleet.do(plan, requests.RollbackRequested, checkpoint="c-1").error is None
+    assert (fleet.do(plan, Apply).error, (source / "file").read_text()) == (None, "saved")
 
 
 def test_a_lost_hosts_idle_plan_expires_and_its_checkpoint_is_kept_on_another_host(fleet):
@@ -254,32 +364,10 @@ def test_a_host_that_comes_back_with_an_empty_disk_gets_its_plans_from_the_store
         assert (text(fleet, plan), fleet.do(plan, Apply).error.code) == ("saved", "not_as_reviewed")
 
 
-def test_a_worker_that_is_killed_at_any_write_of_a_move_loses_nothing(fleet):
-    plan, is_killed, at = opened(fleet), True, 0
-    while is_killed:
-        at, old = at + 1, fleet.plan(plan).host
-        new = "b" if old == "a" else "a"
-        write(fleet.folder(plan), {"file": f"saved {at}"})
-        request = fleet.ask(plan, Move, host=new)
-        fleet.disconnect()
-        if not (child := os.fork()):
-            try:
-                signal.alarm(PATIENCE)
-                steps = Steps("kill", at, lambda step: step == "state write" or step.startswith("syncfs"))
-                steps.install()
-                steps.armed = True
-                for host in (old, new, old):
-                    fleet.wake(host, plan)
-            finally:
-                os._exit(0)
-        ending = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
-        assert ending in {0, -signal.SIGKILL}, "it hung"
-        is_killed = bool(ending)
-        fleet.work(old, new)
-
-        assert (fleet.receipt(request).error, fleet.plan(plan).host, text(fleet, plan)) == (None, new, f"saved {at}")
-        assert (fleet.hosts_with(plan), fleet.plan(plan).kept_work) == ([new], [])
-    assert at > 6
+@pytest.mark.parametrize("at", [3, 6])
+def test_a_worker_that_is_killed_in_a_move_loses_nothing(fleet, at):
+    """`python -m tests.sweep.moves` tries every step."""
+    assert kill_in_a_move(fleet, opened(fleet), at, wanted=lambda step: step == "state write")
 
 
 def test_real_hosts_are_drained_and_one_that_is_stopped_saves_its_plans_first(tmp_path, postgres, source):  # noqa: F811
@@ -303,8 +391,13 @@ def test_real_hosts_are_drained_and_one_that_is_stopped_saves_its_plans_first(tm
         assert fleet.do(parent, "apply")["error"]["code"] == "not_as_reviewed"
         assert "may lack work" in fleet.command("show", parent["id"])[1]
 
-        plan = planyard.Yard(fleet.url, token=fleet.token).get(parent["id"])
-        with pytest.raises(planyard.PlanyardError, match="already"):
-            plan.move("a")
-        plan.apply(expect="host-stopped")
-        assert (plan.host, (source / "file").read_text()) == ("a", "unsaved")
+        async def land():
+            plan = await planyard.AsyncYard(fleet.url, token=fleet.token).get(parent["id"])
+            with pytest.raises(planyard.PlanyardError, match="already"):
+                await plan.move("a")
+            [warning] = results.Plan.of(plan).warnings
+            assert "read `diff`, redo what is missing, and name a checkpoint with `expect=" in warning
+            await plan.apply(expect="host-stopped")
+            return plan.host
+
+        assert (asyncio.run(land()), (source / "file").read_text()) == ("a", "unsaved")

@@ -11,7 +11,7 @@ from pathlib import Path
 from unittest.mock import patch
 
 from redis import RedisError
-from sqlalchemy import select, update
+from sqlalchemy import exists, select, update
 
 from planyard.fleet import Fleet
 from planyard.home import Home
@@ -28,6 +28,12 @@ from tests.support.stores import folder_store
 from tests.support.yards import eventually
 
 _ROUNDS = 12
+_IS_PENDING = tables.requests.c.outcome.is_(None)
+_HAS_WORK = select(
+    exists().where(_IS_PENDING)
+    | exists().where(tables.left_sites.c.key == tables.hosts.c.key, tables.hosts.c.live)
+    | exists().where(tables.plans.c.state == "open", ~tables.plans.c.move["done"].as_boolean())
+)
 
 
 class SteppedFleet:
@@ -112,17 +118,16 @@ class SteppedFleet:
                 self.step(name)
             with self.database.reading() as connection:
                 seen, before = (log.last(connection), connection.execute(select(tables.plans.c.host)).all()), seen
-            if seen == before:
-                return
+                if seen == before or not connection.scalar(_HAS_WORK):
+                    return
 
     def step(self, name):
         """Wake a host once for each plan with a request pending, be it another host's, and for each site left there."""
-        yard, pending = self.hosts[name], tables.requests.c.outcome.is_(None)
-        moving.ask_for_sandboxes(yard, name)
+        moving.ask_for_sandboxes(self.hosts[name], name)
         self.server.broker.redis.flushall()
         with self.database.writing() as connection:
-            connection.execute(update(tables.requests).where(pending).values(due_at=tables.now()))
-            plans = [*connection.scalars(select(tables.requests.c.subject).where(pending).order_by("sequence"))]
+            connection.execute(update(tables.requests).where(_IS_PENDING).values(due_at=tables.now()))
+            plans = [*connection.scalars(select(tables.requests.c.subject).where(_IS_PENDING).order_by("sequence"))]
             plans += left_sites.plans_on(connection, name)
         for plan in dict.fromkeys(plans):
             self.wake(name, plan)

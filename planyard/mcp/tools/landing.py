@@ -46,13 +46,14 @@ class Landing(ToolGroup):
         branch: Annotated[str | None, Field(description="The branch to publish on, if not the plan's own.")] = None,
         remote: Annotated[str | None, Field(description="The git remote, if not the usual one.")] = None,
         message: Annotated[str | None, Field(description="The commit message for uncommitted work.")] = None,
+        expect: Expect = None,
     ) -> results.Published:
         """Publish a plan's git work on a branch of a remote, for people to review. The plan stays open.
 
         Folders and databases are not published, and no gate runs.
         """
         found = await self._yard.get(plan)
-        pushed = await found.push(branch=branch, remote=remote, message=message)
+        pushed = await found.push(branch=branch, remote=remote, message=message, expect=expect)
         return results.Published(pushed=pushed, warnings=found.warnings)
 
     async def cancel_plan(self, plan: PlanId, reason: str | None = None) -> results.Plan:

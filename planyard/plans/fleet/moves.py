@@ -6,15 +6,18 @@ from typing import Any
 from sqlalchemy import Connection, delete, select, update
 
 from planyard.events.moves import Move
-from planyard.events.requests import ApplyRequested, ApprovalRequested, MoveRequested
+from planyard.events.outcomes import CheckpointCreated
+from planyard.events.requests import ApplyRequested, ApprovalRequested, MoveRequested, PushRequested
+from planyard.events.values import Checkpoint
 from planyard.plans import family, parcels, records, states
 from planyard.plans.fleet import left_sites
 from planyard.plans.fleet.left_sites import LeftSite
 from planyard.plans.fleet.placement import FleetPlacement
 from planyard.plans.queue import fork_order, holds, line
 from planyard.plans.records import Plan
+from planyard.plans.store.log import Asked
 from planyard.plans.store.tables import claims, journals, now, plans, requests
-from planyard.plans.transitions import advance
+from planyard.plans.transitions import advance, record_event
 
 _STATE_OF = {kind.event_type: state for kind, state in states.LEADS_TO.items()}
 
@@ -42,6 +45,8 @@ def give(connection: Connection, plan: Plan, host: str, *, lost: bool = True) ->
     Every later write of the old host's workers is refused. A journal that changes sources stays open for the new
     host. One that changes only sandboxes is dropped, and its request begins again. Returns the plans as they were.
     """
+    for each in together_with(connection, records.get(connection, plan.id)):
+        _keep_what_its_step_saved(connection, each)
     group = together_with(connection, records.get(connection, plan.id))
     is_asked = any(pending_move(connection, each.id) for each in group)
     for each in group:
@@ -96,6 +101,17 @@ def has_journal(connection: Connection, plan: Plan) -> bool:
     return connection.scalar(select(journals.c.plan_id).where(journals.c.plan_id == plan.id)) is not None
 
 
+def _keep_what_its_step_saved(connection: Connection, plan: Plan) -> None:
+    """Make a checkpoint of the work that an unfinished rollback, refresh or child's apply had sent to the store."""
+    entry = connection.scalar(select(journals.c.entry).where(journals.c.plan_id == plan.id))
+    if entry is None or changes_sources(connection, plan):
+        return
+    owner = records.get(connection, entry.get("into") or plan.id)
+    if parcels.find(connection, owner.id, "saved"):
+        saved = CheckpointCreated(checkpoint=Checkpoint(id=owner.next_checkpoint, name=None, created_at=now()))
+        record_event(connection, owner, saved, Asked(f"lost/{plan.id}/{entry['attempt']}"))
+
+
 def _move_of(connection: Connection, plan: Plan, *, lost: bool, is_asked: bool) -> Move | None:
     if plan.state == "opening":  # its open begins again
         return None
@@ -103,9 +119,10 @@ def _move_of(connection: Connection, plan: Plan, *, lost: bool, is_asked: bool) 
         return plan.move
     is_applying = plan.state in {"applying", "stuck"}
     frozen = lost and is_applying and parcels.find(connection, plan.id, "frozen") is not None
-    # Whoever has asked for an approval or an apply meant the work that was there, and knows nothing of this move.
+    # Whoever has asked for an approval, a push or an apply meant the work that was there, and knows of no move.
     pending = select(requests.c.type).where(requests.c.subject == plan.id, requests.c.outcome.is_(None))
-    is_unforeseen = not is_asked or is_applying or ApprovalRequested.event_type in connection.scalars(pending).all()
+    meant = {ApprovalRequested.event_type, PushRequested.event_type}.intersection(connection.scalars(pending))
+    is_unforeseen = not is_asked or is_applying or bool(meant)
     return Move(
         from_host=plan.host,
         host_lost=lost,
