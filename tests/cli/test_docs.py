@@ -104,6 +104,21 @@ def test_each_block_is_run_or_loaded_or_named_with_a_reason():
     assert sorted(excuse for each in BLOCKS for excuse in each.excuses) == sorted(NOT_RUN)
 
 
+def test_every_link_leads_to_a_file_and_a_heading():
+    def anchors(page):
+        headings = re.findall(r"^#+ (.+)$", page.read_text(), re.MULTILINE)
+        return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
+
+    broken = []
+    for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
+        for path, anchor in re.findall(r"\]\((?!https?:)([^)#\s]*)#?([^)\s]*)\)", page.read_text()):
+            target = page.parent / (path or page.name)
+            if not target.exists() or (anchor and anchor not in anchors(target)):
+                broken.append(f"{page.name}: {path}#{anchor}")
+
+    assert broken == []
+
+
 def test_every_toml_block_is_a_config_and_every_json_block_is_json():
     assert all(Config.model_validate(tomllib.loads(text)) for text in texts("toml"))
     entries = [found["mcpServers"] for found in map(json.loads, texts("json")) if "mcpServers" in found]
