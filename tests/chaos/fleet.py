@@ -115,7 +115,7 @@ def run(options, network):
         fleet.configure(f'{code}[resources.db]\nsource = "{sources.paths["db"]}"\n')
         stack.enter_context(fleet)
         (subscriber := Subscriber(fleet)).start()
-        chaos = FleetRun(fleet, root, options, FleetSaboteur(fleet, postgres, options.seed))
+        chaos = FleetRun(fleet, root, options, FleetSaboteur(fleet, postgres, sources.remote, options.seed))
         chaos.outsider.pause = 5
         chaos.storm()
         eventually(

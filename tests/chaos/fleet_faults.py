@@ -14,10 +14,12 @@ from planyard.service.lost_hosts import SILENT_SECONDS
 from tests.chaos.actors import sql
 from tests.chaos.network import HUB_ADDRESS
 from tests.support.fleets import RunningFleet
+from tests.support.trees import write
 from tests.support.yards import eventually
 
 MACHINES = ("a", "b", "c")
 LONGEST_TAKEOVER = 60
+_HOOKS = ("pre-receive", "post-receive")
 _JOURNALS = """SELECT host, id, entry->>'attempt' FROM plans JOIN journals ON plan_id = id
     WHERE leader IS NULL AND entry->>'parcel' IS NOT NULL"""
 
@@ -54,8 +56,11 @@ class FleetSaboteur:
 
     resumptions = ()
 
-    def __init__(self, fleet, postgres, seed):
-        self.fleet, self.postgres, self.random = fleet, postgres, random.Random(seed)
+    def __init__(self, fleet, postgres, remote, seed):
+        self.fleet, self.postgres, self.remote, self.random = fleet, postgres, remote, random.Random(seed)
+        for hook in _HOOKS:
+            write(remote, {f"hooks/{hook}": f"#!/bin/sh\n[ ! -e slow-{hook} ] || sleep 1\n"})
+            (remote / "hooks" / hook).chmod(0o755)
         self.done, self.takeovers = Counter(), []
 
     def strike(self):
@@ -139,7 +144,15 @@ class FleetSaboteur:
 
     def _stop_one_with_a_journal(self):
         """Pause all processes of a host that has an apply's journal open, or of any if none has one soon."""
-        deadline = time.monotonic() + 15
+        # A slow remote keeps journals open for long enough to be met, before the branch moves or after.
+        (slow := self.remote / f"slow-{self.random.choice(_HOOKS)}").touch()
+        try:
+            return self._stop_one_within(20)
+        finally:
+            slow.unlink()
+
+    def _stop_one_within(self, seconds):
+        deadline = time.monotonic() + seconds
         while time.monotonic() < deadline:
             for name in {host for host, *_ in sql(self.fleet.database_url, _JOURNALS)} & self.fleet.hosts.keys():
                 self.fleet.hosts[name].kill("SIGSTOP")
