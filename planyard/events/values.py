@@ -5,6 +5,7 @@ from datetime import datetime
 from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
+from pydantic.json_schema import SkipJsonSchema
 
 from planyard.drivers import registry
 from planyard.errors import PlanyardError, readable
@@ -163,8 +164,12 @@ class Applied(LeftOut):
     migrated: bool = False
     migration: list[SchemaChange] = []
     warnings: list[str] = []
-    # A note of the plan's changes that the source had already, and which a revert leaves. Only the yard reads it.
-    already_made: str | None = None
+    # A note of the plan's changes that the source had already, and which a revert leaves. It is in no event or answer.
+    already_made: SkipJsonSchema[str | None] = Field(default=None, exclude=True)
+
+    def stored(self) -> dict[str, Any]:
+        """Return this value as the journal and the plan's row keep it, with the note that only the yard reads."""
+        return self.model_dump(mode="json") | ({"already_made": self.already_made} if self.already_made else {})
 
 
 class Pushed(Value):

@@ -15,7 +15,7 @@ def after_apply(job: Job, event: PlanApplied) -> PlanCleanedUp | PlanRetained:
     job.sandboxes.stop_commands()
     if job.sandboxes.are_whole():
         job.sandboxes.finish_apply_all()
-    landed.keep(job, event.applied)
+    landed.keep(job, job.plan.applied or {})  # the event lacks `already_made`
     warnings = run_after_apply(job)
     outcome = retain(job, reason) if (reason := _reason_to_keep(job)) else clean_up(job, event)
     return outcome.model_copy(update={"warnings": warnings + outcome.warnings})

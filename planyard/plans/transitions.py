@@ -95,8 +95,9 @@ def _changes_for(connection: Connection, plan: Plan, payload: Payload, data: dic
         case outcomes.PlanResolved(saved=saved):
             _add_checkpoint(connection, plan, saved)
             return {"error": data["left"] or (plan.error and plan.error.model_dump())}
-        case outcomes.PlanApplied():
-            return {"applied": data["applied"], "applied_into": data["into"], "cleanup": "pending"}
+        case outcomes.PlanApplied(applied=applied):
+            stored = {name: one.stored() for name, one in applied.items()}
+            return {"applied": stored, "applied_into": data["into"], "cleanup": "pending"}
         case requests.PlanCancelled() | requests.CleanupRequested():
             return {"cleanup": "pending"}
         case outcomes.PlanRetained(until=until, reason=reason):

@@ -1,6 +1,7 @@
 """Writes and reads `Applied.already_made`, which says which of a plan's frozen changes the source had already.
 
-It travels with the outcome, so any host can tell from the frozen work just what the plan itself changed.
+The journal and then the plan's row keep it, so any host can tell from the frozen work just what the plan itself
+changed. It holds only tables' names and positions, compressed, and never a path or a row.
 """
 
 import base64

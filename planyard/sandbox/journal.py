@@ -2,9 +2,13 @@
 
 from collections.abc import Collection
 from contextlib import AbstractContextManager
-from typing import Protocol
+from typing import Annotated, Protocol
+
+from pydantic import PlainSerializer
 
 from planyard.events.values import Applied, Checkpoint, Error, Value
+
+_Stored = Annotated[Applied, PlainSerializer(Applied.stored)]
 
 
 class Migrating(Value):
@@ -28,10 +32,10 @@ class Entry(Value):
 
     # The name of the folder in which each sandbox has prepared its part.
     attempt: str
-    applied: dict[str, Applied] = {}
+    applied: dict[str, _Stored] = {}
     # What it applies for each member of the batch behind the leader, by plan.
     # "Riders" is the stored name for a batch's members other than its leader.
-    riders: dict[str, dict[str, Applied]] = {}
+    riders: dict[str, dict[str, _Stored]] = {}
     # By sandbox, how to ask its source whether the apply reached it, should the host lose its own records.
     traces: dict[str, str] = {}
     # The digest of the attempt in the store, if another host could finish the apply.
