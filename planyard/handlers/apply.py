@@ -34,7 +34,7 @@ def _land(job: Job, request: ApplyRequested) -> Entry:
     with Collector(job) as collector:
         gates = Gates(job, collector)
         with job.turn_for_commands(needed=gates.exist):
-            leader = freeze_leader(job, request, collector.approvals)
+            leader = freeze_leader(job, request, collector.approvals, collector.configured)
             try:
                 return land(leader, collector, gates if gates.exist else None, job.journal)
             finally:

@@ -42,6 +42,10 @@ class Configured:
         """Return, for each of a plan's resources, the config entry that `governing` names."""
         return {each.name: self.governing(each, plan.sandboxes[each.name].branch) for each in plan.resources}
 
+    def gated_resources(self, plan: Plan) -> set[str]:
+        """Name those of a plan's resources that have a gate."""
+        return {name for name, entry in self.entries_of(plan).items() if entry in self.gated}
+
     def gating(self, repository: Path, branch: str | None) -> str | None:
         """Name the entry, if there is one, whose gate judges what lands on a branch of a repository on this host."""
         entry = self.governing(

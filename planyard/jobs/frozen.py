@@ -28,9 +28,12 @@ _FACTS = ".freeze"
 
 
 class Facts(msgspec.Struct):
-    """What a freeze found: the resources with something to carry, and whether it checked the plan's approval."""
+    """What a freeze found, by the config of the plan's own host."""
 
+    # The resources with something to carry, and those with a gate.
     changed: list[str]
+    gated: list[str]
+    # Whether it checked the plan's approval.
     is_approved: bool
     stored_format: int = formats.CURRENT
 

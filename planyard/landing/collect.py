@@ -176,8 +176,9 @@ class Collector(ExitStack):
         job, plan = self.job, waiting.plan
         try:
             if waiting.parcel:
-                store = self._store  # this host's config may lack the store that the plan's has
-                return sent_work.read(job, store, waiting, waiting.parcel, self.approvals) if store else None
+                if not self._store:  # the config of the plan's host has one, and this host's does not
+                    return None
+                return sent_work.read(job, self._store, waiting, self.approvals, self.configured)
             try:
                 with self._scanners.in_use():
                     sandboxes = SandboxManager(sent_work.site_of(job, plan), plan.resources)
@@ -191,7 +192,7 @@ class Collector(ExitStack):
 
     def _send(self, store: ParcelStore, waiting: Waiting, member: Member) -> bool:
         """Send the work of a plan that was frozen here, and say whether that plan still waits on this host."""
-        parcels = send(store, waiting.plan, member, self.approvals)
+        parcels = send(store, waiting.plan, member, self.approvals, self.configured)
         with self.job.work.transaction() as (connection, _):
             if is_ours := are_as_taken(connection, [waiting]):
                 offer(connection, waiting.plan.id, waiting.sequence, parcels)

@@ -42,3 +42,4 @@ class Findings:
         """Mark the batch's plans in the line, so that each is tried alone, with no new run on the bare source."""
         with self._database.writing() as connection:
             line.mark_broken(connection, batch.plans, batch.source_version)
+            findings.keep_pass(connection, self._leader, None)

@@ -7,6 +7,7 @@ from planyard.errors import CommandRunning, PlanyardError
 from planyard.events.outcomes import ApplyFailed
 from planyard.events.requests import ApplyRequested
 from planyard.events.values import Error
+from planyard.jobs.configured import Configured
 from planyard.jobs.frozen import Facts, send_frozen
 from planyard.jobs.job import Job
 from planyard.landing.approval import Approvals
@@ -43,11 +44,11 @@ def freeze(job: Job, plan: Plan, sandboxes: SandboxManager, request: ApplyReques
     return Member(sandboxes, plan.commit_message(request.message), changed)
 
 
-def freeze_leader(job: Job, request: ApplyRequested, approvals: Approvals) -> Member:
+def freeze_leader(job: Job, request: ApplyRequested, approvals: Approvals, configured: Configured) -> Member:
     """Freeze the plan at the head of the line. With a store, it goes on only once another host could carry it on."""
     leader = freeze(job, job.plan, job.sandboxes, request, approvals)
     if store := store_of(job):
-        parcels = send(store, job.plan, leader, approvals)
+        parcels = send(store, job.plan, leader, approvals, configured)
         with job.work.transaction() as (connection, _):
             frozen.record(connection, job.plan.id, parcels)
     return leader
@@ -63,17 +64,19 @@ def freeze_in_line(job: Job, request: ApplyRequested) -> None:
             job.work.finish(refusal(job.plan.id, explain(error)))
             return
         try:
-            parcels = send(store, job.plan, member, approvals)
+            parcels = send(store, job.plan, member, approvals, Configured(job.config))
         except (PlanyardError, OSError) as error:
             log.warning("a plan's work was not sent, so it will lead a batch", cause=explain(error).message)
     with job.work.transaction() as (connection, _):
         frozen.offer(connection, job.plan.id, job.work.sequence, parcels)
 
 
-def send(store: ParcelStore, plan: Plan, member: Member, approvals: Approvals) -> dict[Kind, str]:
+def send(
+    store: ParcelStore, plan: Plan, member: Member, approvals: Approvals, configured: Configured
+) -> dict[Kind, str]:
     """Send what `freeze` has taken, and return the parcels for the caller to record."""
-    facts = Facts([sandbox.name for sandbox in member.changed], is_approved=approvals.is_needed(plan))
-    return send_frozen(store, plan, member.manager, facts)
+    changed, gated = [sandbox.name for sandbox in member.changed], sorted(configured.gated_resources(plan))
+    return send_frozen(store, plan, member.manager, Facts(changed, gated, is_approved=approvals.is_needed(plan)))
 
 
 def store_of(job: Job) -> ParcelStore | None:

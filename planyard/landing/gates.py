@@ -67,13 +67,16 @@ class Gates:
         """Say whether the first `count` plans must pass the same gates as the first `other` plans."""
         return self._touched(batch, count).keys() == self._touched(batch, other).keys()
 
+    def have_passed_without_plans(self, batch: Batch) -> bool:
+        """Say whether the gates passed a few plans ago on these very sources, with no plan merged."""
+        state = self._state(batch, batch.source_version)
+        return bool(state and self.findings.has_passed(state))
+
     def fail_without_plans(self, batch: Batch, count: int) -> bool:
         """Say whether the gates that the first `count` plans must pass fail with no plan merged."""
         if not self._overlaps and self._collector.broken_at() == batch.source_version:
             return True
         state = self._state(batch, batch.source_version)
-        if state and self.findings.has_passed(state):
-            return False
         failure = self._run(batch, 0, dict.fromkeys(self._touched(batch, count), ()))
         if state and not failure:
             self.findings.note_pass(state, batch.leader.plan)

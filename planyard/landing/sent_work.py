@@ -4,7 +4,8 @@ import time
 from collections.abc import Sequence
 from dataclasses import replace
 
-from planyard.errors import NotApproved
+from planyard.errors import BadConfig, NotApproved
+from planyard.jobs.configured import Configured
 from planyard.jobs.frozen import Facts, sendable, unpack_frozen
 from planyard.jobs.job import Job
 from planyard.landing.approval import Approvals
@@ -30,7 +31,7 @@ class Patience:
         self._owed: set[int] = set()
 
     def wait(self, late: Waiting, among: Sequence[Waiting]) -> bool:
-        """Pause for a plan that is not frozen yet, or return False if the batch should go without it."""
+        """Pause for a plan to be frozen, or return False if the batch should go without it. Raises Cancelled."""
         job, begun = self._job, time.monotonic()
         with job.work.database.reading() as connection:
             found = frozen.standings(connection, [waiting.sequence for waiting in among])
@@ -40,6 +41,7 @@ class Patience:
             job.note_wait(f"plan {late.plan.id}, which is behind it in line, to be frozen on {late.plan.host!r}")
         if self._quiet >= QUIET_SECONDS or self._waited >= MOST_SECONDS:
             return False
+        job.work.check_wanted()
         time.sleep(_POLL_SECONDS)
         self._quiet += (pause := time.monotonic() - begun)
         self._waited += pause
@@ -58,14 +60,18 @@ def site_of(job: Job, plan: Plan) -> Site:
     return replace(own, plan=plan.id, baseline=plan.base, moves=plan.moves, seed=plan.created_at.isoformat())
 
 
-def read(job: Job, store: ParcelStore, waiting: Waiting, digest: str, approvals: Approvals) -> Member:
+def read(job: Job, store: ParcelStore, waiting: Waiting, approvals: Approvals, configured: Configured) -> Member:
     """Unpack a plan's frozen work in the leader's site. Raises if it cannot land from there, which refuses nothing."""
+    assert waiting.parcel  # noqa: S101 - it was taken along by that
     plan = waiting.plan
     site = replace(site_of(job, plan), elsewhere=job.sandboxes.site.members / plan.id)
-    sandboxes = unpack_frozen(store, digest, site, plan.resources)
+    sandboxes = unpack_frozen(store, waiting.parcel, site, plan.resources)
     facts = Facts.of(site)
     if approvals.is_needed(plan) and not facts.is_approved:
         raise NotApproved("it has come to need approval since it was frozen")
+    # While a new config is on its way to the hosts, this one may be the last to get it.
+    if ungated := set(facts.gated) - configured.gated_resources(plan):
+        raise BadConfig(f"its own host has a gate for {min(ungated)!r}, and this host has none")
     each(sendable(sandboxes), lambda sandbox: sandbox.prepare_to_stack())
     changed = [sandbox for sandbox in sandboxes.applicable if sandbox.name in facts.changed]
     return Member(sandboxes, plan.commit_message(waiting.request.message), changed)

@@ -8,6 +8,8 @@ from planyard.landing.batch import Batch
 from planyard.landing.gates import Gates
 from planyard.landing.rehearsal import Refused, TooManyDatabases, way_out
 
+_ASSUMED = "the source alone passed a few plans ago and was not gated again, so the gate itself may have broken since"
+
 
 @dataclass(frozen=True)
 class Verdict:
@@ -46,16 +48,22 @@ def _on_failure(batch: Batch, gates: Gates, good: int, failure: Failure) -> Verd
     if good and isinstance(failure.error, TooManyDatabases):  # it may land in the next batch, which it will lead
         return Verdict(good)
     # Plans that have passed the same gates show that the sources are sound, with no run on those alone.
-    if not (good and gates.are_same(batch, good, good + 1)) and gates.fail_without_plans(batch, good + 1):
+    are_sound = good > 0 and gates.are_same(batch, good, good + 1)
+    # So does an earlier leader's pass, unless an install or a setup failed: those often depend on a network.
+    is_assumed = not are_sound and failure.step == "gate" and gates.have_passed_without_plans(batch)
+    if not (are_sound or is_assumed) and gates.fail_without_plans(batch, good + 1):
         if good:
             return Verdict(good)
         # Any one plan may be the one that mends the source, so each is tried alone.
         gates.findings.note_broken(batch)
         raise _blame_source(failure, suspect)
     gates.findings.learn(good, then_bad=True)
+    blame = _blame_plan(failure, suspect)
+    if is_assumed:
+        blame.hint = f"{blame.hint}; {_ASSUMED}"
     if not good:
-        raise _blame_plan(failure, suspect)
-    return Verdict(good, {suspect: _blame_plan(failure, suspect)})
+        raise blame
+    return Verdict(good, {suspect: blame})
 
 
 def _blame_plan(failure: Failure, plan: str) -> PlanyardError:

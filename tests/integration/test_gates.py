@@ -182,6 +182,21 @@ def test_what_a_batch_learns_of_bad_plans_spares_the_next_leaders_runs_of_the_ga
     assert len(turnstile.runs) == 4 + 2 + 4
 
 
+@pytest.mark.parametrize("step", ["setup", "gate"])
+def test_a_plan_is_not_blamed_outright_for_a_command_that_breaks_after_the_source_has_passed(yard, repo, step):
+    # It works until it has passed in the gate sandbox of the bare branch.
+    down, is_open = repo.parent / "down", repo.parent / "open"
+    command = f"test ! -e '{is_open}' || {{ test ! -e '{down}' && test ! -e bad && touch '{down}'; }}"
+    gated(yard, repo, **{"gate": "true", step: command})
+    plans = opened(yard, repo, {"bad": ""}, {"good": ""})
+    asked = ask_together(yard, plans)
+    is_open.touch()
+    yard.rig({})
+
+    assert endings(yard, asked) == ["gate_failed", "source_broken" if step == "setup" else "gate_failed"]
+    assert ["not gated again" in yard.plan(plan)["error"]["hint"] for plan in plans] == [False, step == "gate"]
+
+
 def test_a_folder_that_breaks_after_it_has_passed_is_blamed_and_not_the_next_plan(yard, folder):
     # It breaks during the run on the bare folder, which has its copy by then.
     gate = f"test ! -e broken && test ! -e bad && touch '{folder}/broken'"

@@ -43,6 +43,6 @@ def has_passed(connection: Connection, plan: str, state: str) -> bool:
     return any(row.passed_at == state for row in connection.execute(_OWN, {"plan": plan}))
 
 
-def keep_pass(connection: Connection, plan: str, state: str) -> None:
-    """Note for a plan and the next few in line that the gates pass on this state with no plan merged."""
+def keep_pass(connection: Connection, plan: str, state: str | None) -> None:
+    """Note for a plan and the next few in line on which state the gates pass with no plan merged, if on any."""
     connection.execute(_SET_PASSED, {"plan": plan, "state": state})
