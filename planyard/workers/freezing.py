@@ -34,7 +34,11 @@ def freeze_waiting(yard: Yard, plan: str, job_of: Callable[[Assignment], tuple[J
             with work.transaction() as (connection, _):
                 frozen.mark(connection, work.sequence, None)
         else:
-            freeze_in_line(job, cast("ApplyRequested", work.request))
+            try:
+                freeze_in_line(job, cast("ApplyRequested", work.request))
+            except parcels.Outdated:  # `gc` has overtaken the upload, which is owed again
+                with work.transaction() as (connection, _):
+                    frozen.mark(connection, work.sequence, frozen.DUE)
     yard.announce()
 
 

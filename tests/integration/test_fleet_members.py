@@ -10,7 +10,7 @@ from itertools import count
 import pytest
 
 from planyard.events import requests
-from planyard.landing import sent_work
+from planyard.landing import freezing, sent_work
 from planyard.landing.gates import Gates
 from planyard.workers.upkeep import leftovers, store_gc
 from tests.integration.test_migrate import AGE, MIGRATE, TABLES, TOOL
@@ -202,6 +202,21 @@ def test_gc_during_the_gate_takes_nothing_that_the_batch_needs(fleet, gate, fold
     assert (endings(fleet, asked), len(gate.runs)) == ([None, None], 1)
     revert(fleet, member)
     assert texts(folder) == {"old": "old", leader: ""}
+
+
+def test_a_member_whose_upload_gc_overtakes_is_sent_again_and_joins_the_batch(fleet, gate, folder, monkeypatch):
+    def send_frozen(*arguments):
+        monkeypatch.setattr(freezing, "send_frozen", real)
+        return {kind: f"-1/{digest.partition('/')[2]}" for kind, digest in real(*arguments).items()}  # a closed round
+
+    fleet.configure(offering(code={"source": folder, "gate": gate.command}))
+    plans, real = opened(fleet, "ab"), freezing.send_frozen
+    monkeypatch.setattr(freezing, "send_frozen", send_frozen)
+    asked = lined_up(fleet, plans)
+
+    fleet.wake("b", plans[1])
+
+    assert (endings(fleet, asked), len(gate.runs)) == ([None, None], 1)
 
 
 def is_killed(fleet, steps, wakings):

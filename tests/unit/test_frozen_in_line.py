@@ -21,7 +21,7 @@ REFUSAL = refusal("member", Conflict("it conflicts"))
 
 @pytest.fixture
 def leader(yard):
-    """The head of the line on the host `a`, which has read the parcel `first` of a member on `b`."""
+    """The head of the line on the host `a`, which has read a parcel of a member on `b`."""
     for plan, host in {"leader": "a", "member": "b"}.items():
         make_open(yard, plan)
         ask(yard, "PLAN_APPLY_REQUESTED", plan)
@@ -29,11 +29,11 @@ def leader(yard):
             report = {"key": host, "home": host, "version": "", "workers": 1, "disk_free": 1, "disk_total": 1}
             hosts.beat(connection, hosts.Report(name=host, resources={}, **report))
             connection.execute(update(tables.plans).where(tables.plans.c.id == plan).values(host=host))
-    send(yard, "first")
+    send(yard, "1/first")
     work = assignment.take(yard.database, "leader")
     with yard.database.reading() as connection:
         [waiting] = line.behind(connection, work.plan, work.sequence, 10)
-    work.taken["member"] = replace(waiting, parcel="first")
+    work.taken["member"] = replace(waiting, parcel="1/first")
     return work
 
 
@@ -50,7 +50,7 @@ def pass_the_leader(yard):
 
 def is_frozen_anew(yard):
     pass_the_leader(yard).stand_back()
-    send(yard, "second")
+    send(yard, "1/second")
 
 
 def lands_by_itself(yard):
@@ -64,7 +64,7 @@ def has_its_own_journal(yard):
 def is_refused_and_applied_again(yard):
     pass_the_leader(yard).finish(REFUSAL)
     ask(yard, "PLAN_APPLY_REQUESTED", "member")
-    send(yard, "first")
+    send(yard, "1/first")
 
 
 def is_cancelled(yard):
@@ -100,7 +100,7 @@ def test_a_member_whose_host_is_down_lands_with_the_leader_and_keeps_its_parcel(
     leader.finish(PlanApplied(applied={}))
 
     with yard.database.reading() as connection:
-        assert (member(yard).state, parcels.find(connection, "member", "frozen")) == ("applied", "first")
+        assert (member(yard).state, parcels.find(connection, "member", "frozen")) == ("applied", "1/first")
 
 
 def test_the_parcel_of_an_apply_that_failed_no_longer_counts(yard, leader):
