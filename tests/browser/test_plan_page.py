@@ -7,6 +7,7 @@ import uuid
 import pytest
 from playwright.sync_api import expect
 
+from planyard.events.moves import KeptWork, Move
 from planyard.plans.fleet import tokens
 from tests.browser.test_dashboard import button, stored, visit
 from tests.support.databases import Sqlite, rows, run
@@ -205,3 +206,33 @@ def test_a_read_token_sees_the_whole_page_and_a_work_token_may_fork_but_not_land
     button(page.get_by_role("dialog"), "Fork").click()
     expect(page.locator(".forks .state").first).to_have_text("open")
     expect(page.locator(".forks [aria-current] .path")).to_have_text("files: a.txt")
+
+
+def test_a_moved_plan_says_where_it_came_from_and_where_its_newer_work_is(page, yard, folder):
+    """A local yard moves no plan, so its answers are given what a fleet's would have."""
+    plan = yard.open(files=folder)
+    move = Move(from_host="gone", host_lost=True, checkpoint="c-1", at=plan["created_at"], done=True, needs_expect=True)
+    move, kept = move.model_dump(mode="json"), KeptWork(host="gone", plan="p-kept").model_dump()
+
+    def with_move(route):
+        route.fulfill(json=route.fetch().json() | {"move": move, "kept_work": [kept]})
+
+    def with_notices(route):
+        found = route.fetch().json()
+        for event, notice in zip(found["events"], notices, strict=False):
+            event.update(notice)
+        route.fulfill(json=found)
+
+    notices = [
+        {"type": "PLAN_MOVED", "data": {"move": move, "host": "new"}},
+        {"type": "PLAN_WORK_KEPT", "data": {"kept": kept}},
+    ]
+    page.route(f"**/v1/plans/{plan['id']}", with_move)
+    page.route("**/v1/events?plan=*", with_notices)
+    show(page, yard, plan)
+
+    expect(card(page, "Details")).to_contain_text("From the lost host gone, at checkpoint c-1may lack work")
+    expect(card(page, "Timeline")).to_contain_text("From the lost host gone, at checkpoint c-1, to new")
+    for heading in ("Details", "Timeline"):
+        expect(card(page, heading).get_by_role("link", name="p-kept")).to_be_visible()
+    page.unroute_all(behavior="ignoreErrors")
