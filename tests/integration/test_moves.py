@@ -359,6 +359,9 @@ def test_a_host_that_comes_back_with_an_empty_disk_gets_its_plans_from_the_store
         plan = saved_and_edited(fleet)
         fleet.lose("a")
         fleet.start("a", with_empty_disk=True)
+        with fleet.database.writing() as connection:
+            hosts.drain(connection, "a", draining=True)
+        assert fleet.receipt(fleet.ask(plan, Move)).error.code == "unavailable", "a drained host must not keep it"
         fleet.work()
 
         assert (text(fleet, plan), fleet.do(plan, Apply).error.code) == ("saved", "not_as_reviewed")

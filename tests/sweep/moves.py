@@ -2,11 +2,14 @@
 
 import argparse
 import json
+import logging
 import os
 import signal
 import tempfile
 from itertools import count
 from pathlib import Path
+
+import structlog
 
 import tests.conftest  # noqa: F401 - keeps the machine's settings out
 from planyard.events.requests import MoveRequested, OpenRequested
@@ -99,6 +102,7 @@ def main():
     parser.add_argument("--kinds", nargs="+", choices=KINDS, default=KINDS)
     parser.add_argument("--every", type=int, default=1, help="only every so many steps")
     options = parser.parse_args()
+    structlog.configure(wrapper_class=structlog.make_filtering_bound_logger(logging.WARNING))
     with Postgres() as postgres:
         for kind in options.kinds:
             print(json.dumps({"kind": kind, "kills": sweep(kind, postgres, options.every)}), flush=True)  # noqa: T201

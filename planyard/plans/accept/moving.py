@@ -6,7 +6,7 @@ from planyard.config import Config
 from planyard.errors import BadRequest, Unavailable, WrongState
 from planyard.events.requests import MoveRequested
 from planyard.plans import records, states
-from planyard.plans.fleet import lost_plans, moves
+from planyard.plans.fleet import hosts, lost_plans, moves
 from planyard.plans.records import Plan
 from planyard.plans.store.log import Asked
 from planyard.plans.transitions import enqueue, record_event
@@ -27,8 +27,7 @@ def accept(connection: Connection, plan: Plan, asked: Asked, request: MoveReques
     """Log the request, and return its sequence. A plan whose host is down is given away at once."""
     if moves.pending_move(connection, plan.id):
         raise WrongState(f"plan {plan.id} is being moved already", hint=f"wait for it with `planyard wait {plan.id}`")
-    # A plan whose sandboxes could not be made on its new host is tried there again.
-    stays = plan.arriving and not plan.unreachable and request.host in {None, plan.host}
+    stays = _is_tried_again(connection, plan, request)
     host = plan.host if stays else _target(connection, plan, request)
     if plan.unreachable:
         lost_plans.check_movable(connection, plan)
@@ -45,6 +44,13 @@ def check_reachable(connection: Connection, plan: Plan) -> None:
     """Raise Unavailable if a new plan cannot be made from this one, as its host is down and it cannot be moved."""
     if plan.unreachable and not lost_plans.is_in_store(connection, plan):
         raise Unavailable(f"the host {plan.host!r} of plan {plan.id} is down", hint="try again once it is back")
+
+
+def _is_tried_again(connection: Connection, plan: Plan, request: MoveRequested) -> bool:
+    """Say whether the request is to make the sandboxes that a plan still lacks on its new host."""
+    if not plan.arriving or plan.unreachable:
+        return False
+    return request.host == plan.host if request.host else not hosts.get(connection, plan.host).draining
 
 
 def _target(connection: Connection, plan: Plan, request: MoveRequested) -> str:

@@ -41,7 +41,8 @@ def ask_for_sandboxes(yard: Yard, host: str) -> None:
         with yard.database.writing() as connection:
             for plan in records.load(connection, idle.where(plans.c.id == each)):
                 if not any(line.oldest_request(connection, one.id) for one in moves.together_with(connection, plan)):
-                    moving.accept(connection, plan, Asked(f"arrival-{plan.moves}", tokens.YARD), MoveRequested())
+                    asked = Asked(f"arrival-{plan.moves}", tokens.YARD)
+                    moving.accept(connection, plan, asked, MoveRequested(host=host))
         yard.announce(each)
 
 
