@@ -17,6 +17,7 @@ def after_apply(job: Job, event: PlanApplied) -> PlanCleanedUp | PlanRetained:
         job.sandboxes.finish_apply_all()
     landed.keep(job, job.plan.applied or {})  # the event lacks `already_made`
     warnings = run_after_apply(job)
+    landed.send(job, event.applied)  # only now, so that a store which is away does not hold that command up
     outcome = retain(job, reason) if (reason := _reason_to_keep(job)) else clean_up(job, event)
     return outcome.model_copy(update={"warnings": warnings + outcome.warnings})
 

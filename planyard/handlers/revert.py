@@ -1,5 +1,6 @@
 """Handles PLAN_REVERT_REQUESTED."""
 
+from planyard.errors import Unavailable
 from planyard.events.outcomes import PlanOpened
 from planyard.events.requests import RevertRequested
 from planyard.handlers.open import open_sandboxes
@@ -17,7 +18,13 @@ def revert(job: Job, request: RevertRequested) -> PlanOpened:
         reverted = records.get(connection, request.plan)
     if reverted.cleanup == "pending" and not reverted.error:  # its clean-up is about to save what this needs
         raise Busy(reverted.id, f"the clean-up of plan {reverted.id}")
-    landed.bring(job.work.database, job.sandboxes.site.home, job.config, reverted)
+    home = job.sandboxes.site.home
+    landed.bring(job.work.database, home, job.config, reverted)
+    if reverted.cleanup == "pending" and reverted.error and not (home.landed / reverted.id).exists():
+        raise Unavailable(
+            f"what plan {reverted.id} changed is not saved yet: {reverted.error.message}",
+            hint="ask again once it is cleaned up, which is retried by itself",
+        )
     opened = open_sandboxes(job, reverts.of(job.sandboxes, reverted.id, reverted.applied or {}))
     left = [
         f"{name!r} stays migrated; if this takes out that migration's file, a tool that checks its history, as"

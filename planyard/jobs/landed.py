@@ -26,12 +26,17 @@ _FOLDERS = ".folders"
 
 
 def keep(job: Job, applied: Mapping[str, Applied]) -> None:
-    """Save what the job's plan changed, here and in the store. Without its records, its frozen work is used."""
-    plan, site, store = job.plan, job.sandboxes.site, ParcelStore.of(job.config)
+    """Save on this host what the job's plan changed, if the host has its records."""
+    plan = job.plan
     if plan.moves:
-        _forget_namesake(site.home, plan)
+        _forget_namesake(job.sandboxes.site.home, plan)
     if job.sandboxes.are_whole() and job.sandboxes.has_records() and not plan.arriving:
         reverts.keep(job.sandboxes, applied)
+
+
+def send(job: Job, applied: Mapping[str, Applied]) -> None:
+    """Put in the store what `keep` has saved. If that was nothing, it is worked out from the plan's frozen work."""
+    plan, site, store = job.plan, job.sandboxes.site, ParcelStore.of(job.config)
     if not store:
         return
     with job.work.database.reading() as connection:

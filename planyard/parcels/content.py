@@ -85,6 +85,8 @@ class Content:
         if names:
             listed = zstandard.ZstdCompressor(1, write_checksum=True).compress("\n".join(sorted(names)).encode())
             self.objects.put(f"{self.prefix}/{round_}/{KEPT}", listed)
+        else:  # after a restore of the state database, an earlier round with this number may have left its list
+            self.objects.delete([f"{self.prefix}/{round_}/{KEPT}"])
 
     def decoded(self, name: str, content: bytes, kind: type[T]) -> T:
         try:
@@ -115,6 +117,11 @@ class Content:
 
 def prefix_of(fleet: str) -> str:
     return f"planyard-{fleet}"
+
+
+def probe_of(key: str) -> str:
+    """Return the name of the object with which the host that has this key tries the store."""
+    return f"probe-{key}"
 
 
 def name_of(round_: int, digest: bytes) -> str:

@@ -46,8 +46,12 @@ class Index:
     def enter(self, round_: int, kept: Callable[[], list[str]]) -> None:
         """Learn what `gc` has kept for a round, unless that is known, and forget what it may have removed."""
         with self._using() as index:
-            if index.execute("SELECT 1 FROM rounds WHERE round = ?", (round_,)).fetchone():
+            [(newest,)] = index.execute("SELECT max(round) FROM rounds")
+            if newest == round_:
                 return
+            if newest and newest > round_:  # the state database may be a backup, from before some of it was removed
+                index.execute("DELETE FROM rounds")
+                index.execute("DELETE FROM objects")
         names = kept()
         with self._using() as index:
             index.execute("INSERT OR IGNORE INTO rounds VALUES (?)", (round_,))

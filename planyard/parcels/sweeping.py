@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable
 from functools import partial
 
 from planyard.errors import StoreFailed
-from planyard.parcels.content import KEPT, Content, Lost, round_of
+from planyard.parcels.content import KEPT, Content, Lost, probe_of, round_of
 from planyard.parcels.transfers import Transfers
 
 # The suffix is that of a file that a host was still writing when it died.
@@ -22,6 +22,7 @@ class Sweep:
         listed = content.objects.below(content.prefix)
         found = {name.removeprefix(f"{content.prefix}/"): size for name, size in listed}
         self.sizes = {name: size for name, size in found.items() if _OWN.fullmatch(name)}
+        self._probes = [name for name in found if name.startswith(probe_of(""))]
         self._needs: dict[str, list[str]] = {}
         # By digest, why it is unknown what a parcel needs.
         self.unreadable: dict[str, StoreFailed] = {}
@@ -35,6 +36,10 @@ class Sweep:
 
     def garbage(self, needed: Collection[str], before_round: int) -> set[str]:
         return {name for name in self.sizes if round_of(name) < before_round and name not in needed}
+
+    def probes_of_others(self, keys: Collection[str]) -> list[str]:
+        """Name what hosts without any of these keys have left, as they died while they tried the store."""
+        return [name for name in self._probes if not name.startswith(tuple(map(probe_of, keys)))]
 
     def is_whole(self, digest: str) -> bool:
         """Say whether all objects were there of a parcel that `needed_by` has read."""

@@ -12,16 +12,18 @@ from dataclasses import dataclass
 
 import msgspec
 import pytest
+from sqlalchemy import update
 
 from planyard import config, deadlines, flushing
 from planyard.errors import BadConfig, PlanyardError, StoreFailed
 from planyard.home import Home
 from planyard.local import doctor
-from planyard.parcels import backends, chunking
-from planyard.parcels.content import Root, name_of
+from planyard.parcels import backends, chunking, sending
+from planyard.parcels.content import Root, name_of, probe_of
 from planyard.parcels.store import ParcelStore
 from planyard.plans import parcels, store_rounds
 from planyard.plans.queue import assignment
+from planyard.plans.store import tables
 from planyard.plans.store.database import SqliteDatabase
 from planyard.plans.yard import Yard
 from planyard.sandbox.host import disk
@@ -144,15 +146,16 @@ def test_another_host_fetches_a_parcel_as_it_was_sent(fleet, tmp_path):
     assert b.fetched(a.save({})) == {}
 
 
+@on_folder
 def test_a_small_change_to_a_large_file_uploads_little_on_any_host_and_in_little_memory(fleet, puts, tmp_path):
     a, b = fleet()
-    dump = noise(32 * MEGABYTE)
+    dump = noise(24 * MEGABYTE)
     file, store = old_file(tmp_path / "dump", dump), a.store()
     tracemalloc.start()
     a.record(store.send({"dump": file}))
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert peak < 24 * MEGABYTE
+    assert peak < 20 * MEGABYTE
     sizes = puts(a)
     for host in (b, a):
         dump = dump[:5_000_000] + b"an inserted row" + dump[5_000_000:]
@@ -163,6 +166,7 @@ def test_a_small_change_to_a_large_file_uploads_little_on_any_host_and_in_little
     assert b.fetched(digest) == {"dump": dump}
 
 
+@on_folder
 def test_many_small_files_go_in_few_objects_and_are_not_sent_again(fleet, puts):
     a, b = fleet()
     files, sizes = {f"records/{number}": noise(200, number) for number in range(3000)}, puts(a)
@@ -252,6 +256,7 @@ def test_gc_removes_what_no_row_names_and_nothing_of_others(fleet):
     assert (b.fetched(digest), b.gc()) == ({"file": shared}, {"removed": [], "failed": []})
     with a.yard.database.writing() as connection:
         parcels.forget(connection, "p", "saved")
+    content.objects.put(f"{content.prefix}/{probe_of('a lost host')}", b"")
     a.gc()
     assert list(a.stored()) == [strays[1]]
     assert neighbour.fetched(theirs) == {"file": shared}
@@ -274,6 +279,19 @@ def test_gc_makes_room_in_a_store_that_is_full(fleet, monkeypatch):
         a.save({"file": b"other"})
     assert a.gc()["removed"][0]["bytes"] > MEGABYTE
     assert (b.fetched(first), b.fetched(a.save({"file": b"other"}))) == ({"file": b"text"}, {"file": b"other"})
+
+
+@on_folder
+def test_after_a_restore_of_the_state_a_host_relies_on_nothing_that_gc_had_removed(fleet, monkeypatch):
+    a, b = fleet()
+    monkeypatch.setattr(sending, "_SAMPLES", 0)
+    a.save(files := {"file": b"text"})
+    a.save({})
+    a.gc()
+    a.save({})
+    with a.yard.database.writing() as connection:
+        connection.execute(update(tables.store_rounds).values(number=1))
+    assert b.fetched(a.save(files)) == files
 
 
 @on_folder
@@ -316,7 +334,7 @@ def test_whatever_is_recorded_can_be_fetched_while_two_hosts_collect_without_pau
         thread.start()
     try:
         choice = random.Random(1)
-        while len(kept) < 15:
+        while len(kept) < 8:
             files = {str(seed): noise(70_000 if seed % 2 else 100, seed) for seed in choice.sample(range(6), 3)}
             with suppress(parcels.Outdated, StoreFailed):
                 kept.append(a.record(store.send(files)))

@@ -4,7 +4,7 @@ from contextlib import suppress
 from typing import Any
 
 from planyard import config, sources
-from planyard.errors import PlanyardError
+from planyard.errors import BadSource, PlanyardError, Unavailable, Unsupported
 from planyard.jobs.left_copies import LeftCopies
 from planyard.plans import records, states, store_rounds
 from planyard.plans.fleet import hosts, left_sites
@@ -33,10 +33,13 @@ def collect_copies(yard: Yard, *, dry_run: bool, named: list[str], everything: b
         except (PlanyardError, OSError) as error:
             failed.append(explain(error).to_json())
     for address in dict.fromkeys(each.source for each in settings.resources.values()):
-        # A source that cannot be reached is in `status`, and the next run looks again.
-        with suppress(PlanyardError):
-            driver = registry.on_host(sources.driver(address))
-            names += driver.drop_shared(address, host_mark(fleet), spared, dry_run=dry_run)
+        try:
+            # A source that cannot be used is in `status`, and the next run looks again.
+            with suppress(Unavailable, BadSource, Unsupported):
+                driver = registry.on_host(sources.driver(address))
+                names += driver.drop_shared(address, host_mark(fleet), spared, dry_run=dry_run)
+        except PlanyardError as error:
+            failed.append(error.to_json())
     return {"removed": [{"kind": "database", "name": name, "bytes": None} for name in names], "failed": failed}
 
 

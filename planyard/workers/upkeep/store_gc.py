@@ -9,6 +9,7 @@ from planyard.parcels.content import KEPT, Content
 from planyard.parcels.store import ParcelStore
 from planyard.parcels.sweeping import Sweep
 from planyard.plans import store_rounds
+from planyard.plans.fleet import hosts
 from planyard.plans.yard import Yard
 
 _NAMED = 5
@@ -45,10 +46,10 @@ def _sweep(yard: Yard, content: Content) -> tuple[dict[str, str], Sweep, set[str
         is_listed = True
     with yard.database.writing() as connection:
         store_rounds.open_up(connection, number)
-        needs = store_rounds.close_unused(connection)
+        needs, keys = store_rounds.close_unused(connection), hosts.keys_in_use(connection)
     garbage = sweep.garbage(sweep.needed_by(needs.digests), needs.oldest_open)
     if not sweep.unreadable:
-        sweep.remove(garbage)
+        sweep.remove([*garbage, *sweep.probes_of_others(keys)])
     if not is_listed:
         content.note_kept(number, kept)
     return owners, sweep, garbage

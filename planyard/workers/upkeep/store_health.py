@@ -7,7 +7,7 @@ from planyard import config
 from planyard.config.store import StoreSettings
 from planyard.errors import BadConfig, StoreFailed
 from planyard.parcels import backends
-from planyard.parcels.content import prefix_of
+from planyard.parcels.content import prefix_of, probe_of
 from planyard.plans import store_rounds
 from planyard.plans.fleet.hosts import StoreReach
 from planyard.plans.yard import Yard
@@ -42,7 +42,7 @@ class StoreHealth:
         if settings.folder:
             _link(self._yard.home.store_link, settings.folder / prefix)
         try:
-            backends.probe(settings, f"{prefix}/probe-{self._key}")
+            backends.probe(settings, f"{prefix}/{probe_of(self._key)}")
         except StoreFailed as error:
             return error.message
         return None
