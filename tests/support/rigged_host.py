@@ -8,7 +8,6 @@ import subprocess
 import sys
 from contextlib import contextmanager
 
-from planyard.jobs import takeover
 from planyard.landing.migration import AtomicMigration
 from planyard.plans.queue.assignment import Assignment
 from planyard.sandbox.databases.postgres.sandbox import PostgresSandbox
@@ -53,7 +52,6 @@ def name_of_push(pushes, *_):
 
 
 def run_workers():
-    around(takeover, "send_attempt", "sending the attempt")
     around(Assignment, "open_journal", "journal")
     around(Assignment, "close_journal", "close")
     around(Assignment, "finish", lambda work, *_: f"outcome of {type(work.request).__name__}")

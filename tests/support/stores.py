@@ -17,6 +17,8 @@ from planyard.parcels.bucket import Bucket
 from tests.support.yards import Process, eventually
 
 BUCKET, KEY_ID, SECRET = "parcels", "tester-key", "tester-sesame"
+# A new server of the releases in between takes one object, and then no other until it has been up for 15 s.
+_RELEASES = "seaweedfs <4.16|>=4.22"
 _PORTS = [f"{part}.port{kind}" for part in ("master", "volume", "filer", "s3") for kind in ("", ".grpc")]
 
 
@@ -43,8 +45,8 @@ class S3Server:
         self.endpoint = f"http://127.0.0.1:{self.ports['s3.port']}"
 
     def __enter__(self):
-        prefix = user_cache_path("planyard") / "seaweedfs"
-        program = shutil.which("weed") or conda.install("seaweedfs", prefix, program="weed")
+        prefix = user_cache_path("planyard") / "s3-server"
+        program = shutil.which("weed") or conda.install(_RELEASES, prefix, program="weed")
         self.folder.mkdir(parents=True, exist_ok=True)
         user = {"name": "tester", "credentials": [{"accessKey": KEY_ID, "secretKey": SECRET}]}
         (self.folder / "s3.json").write_text(
@@ -82,7 +84,6 @@ class S3Server:
 
     def _takes_objects(self):
         with suppress(StoreFailed):
-            # After its first write, a new server takes no other until it has been up for 15 s.
             for name in ("first", "second"):
                 Bucket(StoreSettings(**self.settings("ready"))).put(name, b"content")
             return True
