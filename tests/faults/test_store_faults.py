@@ -122,10 +122,11 @@ def store_away(fleet, before=None):
             away.rename(store)
 
 
-# It comes first, as it checks that the whole store is empty afterwards.
-@pytest.mark.parametrize("case", [Case("checkpoint", "once", "goes on", 6), Case("apply", "kill", "lost", 30)])
-def test_a_fault_at_a_step_in_the_store_breaks_no_promise(fleet, case):
-    assert Run(fleet, case).run()
+def test_a_fault_at_a_step_in_the_store_breaks_no_promise(postgres, tmp_path):  # noqa: F811
+    # On a fleet of its own, as the whole store must be empty afterwards.
+    with StoreFleet(tmp_path, postgres.database(), names="ab") as fleet:
+        for case in (Case("checkpoint", "once", "goes on", 6), Case("apply", "kill", "lost", 33)):
+            assert Run(fleet, case).run()
 
 
 def test_a_store_that_is_away_fails_requests_with_nothing_changed(fleet, remote):
