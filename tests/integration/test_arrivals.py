@@ -3,6 +3,7 @@
 import json
 
 import pytest
+import zstandard
 
 from planyard.events import requests
 from tests.support.postgres import postgres  # noqa: F401
@@ -36,7 +37,10 @@ def done(fleet, plan, kind, **data):
 
 
 def in_store(fleet):
-    return b"".join(file.read_bytes() for file in (fleet.root / "store").rglob("*") if file.is_file())
+    """What all of the store's objects hold."""
+    objects = list((fleet.root / "store").glob("*/*/*"))
+    assert objects
+    return b"".join(zstandard.decompress(file.read_bytes()) for file in objects)
 
 
 def test_the_new_host_installs_for_the_key_files_of_the_checkpoint(fleet, project):

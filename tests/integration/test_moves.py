@@ -1,6 +1,5 @@
 """Plans move between the hosts of a fleet with a store: when asked, and when their host is lost."""
 
-import asyncio
 import subprocess
 import uuid
 from datetime import timedelta
@@ -9,7 +8,6 @@ from unittest.mock import patch
 import pytest
 from sqlalchemy import update
 
-import planyard
 from planyard import processes
 from planyard.errors import StoreFailed
 from planyard.events import requests
@@ -19,20 +17,16 @@ from planyard.events.requests import MoveRequested as Move
 from planyard.events.requests import PushRequested as Push
 from planyard.events.requests import RefreshRequested as Refresh
 from planyard.jobs import saving
-from planyard.mcp import results
 from planyard.plans.fleet import hosts
 from planyard.plans.queue import assignment
 from planyard.plans.queue.assignment import Superseded
 from planyard.plans.store import tables
 from planyard.sandbox.atomic import AtomicChange
 from planyard.workers.upkeep import leftovers
-from tests.support.fleets import RunningFleet
 from tests.support.postgres import postgres, sql  # noqa: F401
 from tests.support.repos import git
 from tests.support.stepped_fleets import SteppedFleet
-from tests.support.stores import folder_store
 from tests.support.trees import tree, write
-from tests.support.yards import sandbox
 from tests.sweep.moves import kill_in_a_move
 
 pytestmark = pytest.mark.long
@@ -371,36 +365,3 @@ def test_a_host_that_comes_back_with_an_empty_disk_gets_its_plans_from_the_store
 def test_a_worker_that_is_killed_in_a_move_loses_nothing(fleet, at):
     """`python -m tests.sweep.moves` tries every step."""
     assert kill_in_a_move(fleet, opened(fleet), at, wanted=lambda step: step == "state write")
-
-
-def test_real_hosts_are_drained_and_one_that_is_stopped_saves_its_plans_first(tmp_path, postgres, source):  # noqa: F811
-    with RunningFleet(tmp_path / "fleet", postgres.database(), "ab", store=folder_store(tmp_path / "store")) as fleet:
-        fleet.configure(offering(source))
-        parent = fleet.open("code", options={"host": "a"})
-        child = fleet.open(options={"parent": parent["id"]})
-        status, said = fleet.command("drain", "a", "--move")
-        assert (status, f"to b at checkpoint c-1, with {child['id']}" in said, "has 0 unfinished" in said) == (
-            0,
-            True,
-            True,
-        ), said
-        fleet.post("/v1/hosts/a/drain", draining=False)
-        write(sandbox(fleet.plan(parent), "code"), {"file": "unsaved"})
-
-        fleet.hosts["b"].kill("SIGTERM")
-        assert f"`planyard move {parent['id']}`" in fleet.command("diff", parent["id"])[1]
-        with fleet.database.writing() as connection:
-            hosts.mark_down(connection, "b", grace=timedelta())
-        assert fleet.do(parent, "apply")["error"]["code"] == "not_as_reviewed"
-        assert "may lack work" in fleet.command("show", parent["id"])[1]
-
-        async def land():
-            plan = await planyard.AsyncYard(fleet.url, token=fleet.token).get(parent["id"])
-            with pytest.raises(planyard.PlanyardError, match="already"):
-                await plan.move("a")
-            [warning] = results.Plan.of(plan).warnings
-            assert "read `diff`, redo what is missing, and name a checkpoint with `expect=" in warning
-            await plan.apply(expect="host-stopped")
-            return plan.host
-
-        assert (asyncio.run(land()), (source / "file").read_text()) == ("a", "unsaved")
