@@ -2,6 +2,7 @@
 
 import shutil
 from dataclasses import replace
+from datetime import timedelta
 
 import pytest
 
@@ -11,6 +12,7 @@ from planyard.events.values import Copying
 from planyard.landing.batch import Member
 from planyard.landing.land import land
 from planyard.sandbox import arriving, forks, registry
+from planyard.sandbox.databases.postgres import shared_copies
 from planyard.sandbox.interface import FROZEN
 from tests.support.databases import DatabasePlan, Postgres, contents, rows, run, written
 from tests.support.plans import MemoryCollector, resource
@@ -128,6 +130,7 @@ def test_a_partial_scratch_copy_moves_with_its_newest_checkpoint_when_the_rest_w
     assert (values(there.url), rows(there.url, "SELECT * FROM other")) == (["one", "saved", "two"], [])
     there.rollback()
     assert values(there.url) == ["one", "two"]
+    list(shared_copies.collect(plan.site.home, timedelta(), dry_run=False))  # other tests share the server
 
 
 def test_frozen_work_lands_from_another_host_which_can_then_revert_it(open_on, script, elsewhere, engine):

@@ -112,7 +112,7 @@ def test_damaged_content_is_never_written(fresh):
     source, plan = fresh()
     before = tree(source)
     plan.prepared()
-    (pack,) = plan.site.records.rglob("*.pack")
+    (pack,) = {pack.stat().st_ino: pack for pack in plan.site.records.rglob("*.pack")}.values()
     pack.write_bytes(b"X" + pack.read_bytes()[1:])
     with pytest.raises(PlanyardError, match="damaged"):
         plan.apply()

@@ -7,7 +7,9 @@ import pytest
 from planyard import errors
 from planyard.errors import PlanyardError
 
+# A store's failure has no code of its own, and comes back as `Unavailable`.
 KINDS = [kind for kind in vars(errors).values() if isinstance(kind, type) and issubclass(kind, PlanyardError)]
+KINDS.remove(errors.StoreFailed)
 
 
 @pytest.mark.parametrize("kind", KINDS)
