@@ -123,9 +123,11 @@ class _Host:
             resources=leaving if self._stopping.is_set() else self._survey.found,
             store=self._store.found,
         )
-        with self._beating, self._yard.database.writing() as connection:
-            lost_plans.give_back_to_new_home(connection, self._name, self._key)
-            hosts.beat(connection, report)
+        with self._beating:
+            if not hosts.beat_if_up(self._yard.database, report):
+                with self._yard.database.writing() as connection:
+                    lost_plans.give_back_to_new_home(connection, self._name, self._key)
+                    hosts.beat(connection, report)
 
 
 def _claim_home(home: Home, name: str) -> str:

@@ -261,3 +261,12 @@ def test_plans_are_compared_only_on_one_host_where_a_fork_is_made_too(fleet, rem
     assert fleet.get(f"/v1/plans/{fork['id']}/diff", against=far["id"])["resources"]["code"]["changes"] == []
     assert fleet.do(fork, "apply")["error"] is None
     assert landed(remote) == [fork["id"]]
+
+
+def test_heartbeats_go_on_while_a_writer_has_the_turn(fleet):
+    def beats():
+        return sql(fleet.database_url, "SELECT beats FROM hosts WHERE name = 'a'")[0][0]
+
+    with fleet.database.writing() as turn:
+        before = beats()
+        eventually(lambda: turn.exec_driver_sql("SELECT 1") and beats() > before, patience=20)

@@ -9,6 +9,7 @@ from planyard.errors import BadConfig, NotFound
 from planyard.events.values import Value
 from planyard.plans.records import IS_UNFINISHED
 from planyard.plans.store import clock
+from planyard.plans.store.database import Database
 from planyard.plans.store.tables import hosts, now, plans
 
 # How long a host that is down keeps its plans: one that went silent, and one that was told to stop, as for an upgrade.
@@ -86,6 +87,17 @@ def beat(connection: Connection, report: Report) -> None:
         )
     else:
         connection.execute(update(hosts).where(hosts.c.name == report.name).values(**fields, beats=known.beats + 1))
+
+
+def beat_if_up(database: Database, report: Report) -> bool:
+    """Store the heartbeat of a host that is up, and return False for any other.
+
+    It changes nothing that a writer goes by, so it takes no turn among them. Fifty hosts would use up those turns.
+    """
+    is_up = hosts.c.name == report.name, hosts.c.key == report.key, hosts.c.live
+    fields = report.model_dump(mode="json") | {"last_seen": now(), "beats": hosts.c.beats + 1}
+    with database.engine.connect().execution_options(isolation_level="AUTOCOMMIT") as connection:
+        return bool(connection.execute(update(hosts).where(*is_up).values(**fields)).rowcount)
 
 
 def mark_down(connection: Connection, name: str, beats: int | None = None, grace: timedelta = SILENT_GRACE) -> None:
