@@ -109,7 +109,7 @@ class SqliteDatabase(Database):
 
 
 class PostgresDatabase(Database):
-    """A fleet keeps its state in PostgreSQL. A process holds at most `connections`, and one fewer while idle."""
+    """A fleet keeps its state in PostgreSQL. A process opens at most `connections`, as it comes to need them."""
 
     def __init__(self, url: str, connections: int = 2) -> None:
         if not find_spec("psycopg"):
@@ -128,8 +128,9 @@ class PostgresDatabase(Database):
         self.engine = create_engine(
             "postgresql+psycopg://",
             isolation_level="READ COMMITTED",
-            pool_size=connections - 1,
-            max_overflow=1,
+            pool_size=connections,
+            # One beyond the pool would be opened anew for each use, which costs PostgreSQL more than most queries.
+            max_overflow=0,
             pool_pre_ping=True,
             hide_parameters=True,
         )
