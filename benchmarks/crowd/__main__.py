@@ -27,6 +27,7 @@ from tests.support.postgres import Postgres, sql
 from tests.support.yards import ROOT, Process, eventually
 
 GATE = "sleep 2"
+WORKERS = 2
 _GLANCE = """SELECT count(*) FILTER (WHERE granted), count(*) FILTER (WHERE NOT granted),
     (SELECT count(*) FROM pg_stat_activity WHERE datname = current_database()),
     (SELECT count(*) FROM hosts WHERE NOT live) FROM pg_locks WHERE locktype = 'advisory'"""
@@ -75,6 +76,17 @@ def measure(fleet, agents, parts, seconds):
     }
 
 
+def warm_up(fleet, hosts, name):
+    """Have each worker handle its first requests, for which it connects, imports and compiles its queries."""
+    fleet.patience = 600
+    for host in hosts:
+        opening = [fleet.ask_open(name, options={"host": host}) for _ in range(WORKERS)]
+        plans = [fleet.wait(asked)["plan"] for asked in opening]
+        for verb in ("checkpoints", "cancel"):
+            for asked in [fleet.ask(plan, verb) for plan in plans]:
+                fleet.wait(asked)
+
+
 def set_up(stack, options):
     root = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="crowd-")))
     postgres = stack.enter_context(Postgres(on_disk=options.on_disk))
@@ -85,7 +97,7 @@ def set_up(stack, options):
     fleet = RunningFleet(root, postgres.database(), hosts=(), env={"PYTHONPATH": paths})
     sources = {f"app-{number}": root / f"source-{number}" for number in range(options.sources)}
     (root / "store").mkdir()
-    config = f'[store]\nurl = "file://{root}/store"\n[yard]\nworkers = 3\n'
+    config = f'[store]\nurl = "file://{root}/store"\n[yard]\nworkers = {WORKERS}\nsetups = 1\n'
     for name, source in sources.items():
         source.touch()
         config += f'[resources.{name}]\nsource = "{stand_ins.PREFIX}{source}"\ngate = "{GATE}"\n'
@@ -96,6 +108,7 @@ def set_up(stack, options):
     (hosts := Process("hosts", running, fleet.env, fleet.home.logs / "hosts.log")).start()
     stack.callback(hosts.kill)
     eventually(lambda: fleet.live_hosts() == set(names), hosts.logs, patience=300)
+    warm_up(fleet, names, next(iter(sources)))
     parts = {"server": fleet.service.child.pid, "redis": fleet.broker.child.pid, "hosts": hosts.child.pid}
     parts["postgresql"] = int((postgres.folder / "data" / "postmaster.pid").read_text().split()[0])
     return fleet, sources, parts
