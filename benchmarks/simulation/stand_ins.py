@@ -65,7 +65,7 @@ class StandIn(Stackable, Movable, Sendable):
         return Diff(changes=[])
 
     def prepare_restore(self, *_):
-        raise NotImplementedError("the crowd asks for no rollback")
+        raise NotImplementedError("these agents ask for no rollback and no move")
 
     prepared_restore = unpack_saved = prepare_restore
 

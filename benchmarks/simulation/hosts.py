@@ -1,4 +1,4 @@
-"""Runs many hosts from one process, by `python -m benchmarks.crowd.hosts FOLDER NAME...`.
+"""Runs many hosts from one process, by `python -m benchmarks.simulation.hosts FOLDER NAME...`.
 
 Each has a real heartbeat, chores and Celery pool. They are forked, not started, so that they share their imports.
 """

@@ -1,4 +1,4 @@
-"""Fifty hosts and 1,000 agents on a real server, PostgreSQL, Redis and store: `python -m benchmarks.crowd`.
+"""Fifty hosts and 1,000 agents on a real server, PostgreSQL, Redis and store: `python -m benchmarks.simulation`.
 
 Only the sandboxes are stand-ins. The agents pause less in each stage, and a line of JSON says how the fleet kept up.
 """
@@ -19,8 +19,8 @@ import psutil
 import psycopg
 
 import tests.conftest  # noqa: F401 - keeps the machine's settings out
-from benchmarks.crowd import stand_ins
-from benchmarks.crowd.agents import Agents
+from benchmarks.simulation import stand_ins
+from benchmarks.simulation.agents import Agents
 from planyard.transport import Server
 from tests.support.fleets import RunningFleet
 from tests.support.postgres import Postgres, sql
@@ -88,7 +88,7 @@ def warm_up(fleet, hosts, name):
 
 
 def set_up(stack, options):
-    root = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="crowd-")))
+    root = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="simulation-")))
     postgres = stack.enter_context(Postgres(on_disk=options.on_disk))
     sql(postgres.admin_url, f"ALTER SYSTEM SET max_connections = {50 + 10 * options.hosts}")
     postgres.stop()
@@ -104,7 +104,7 @@ def set_up(stack, options):
     fleet.configure(config)
     stack.enter_context(fleet)
     names = [f"host-{number}" for number in range(options.hosts)]
-    running = [sys.executable, "-m", "benchmarks.crowd.hosts", root, *names]
+    running = [sys.executable, "-m", "benchmarks.simulation.hosts", root, *names]
     (hosts := Process("hosts", running, fleet.env, fleet.home.logs / "hosts.log")).start()
     stack.callback(hosts.kill)
     eventually(lambda: fleet.live_hosts() == set(names), hosts.logs, patience=300)
