@@ -180,7 +180,10 @@ class DatabaseSandbox(Contested, Refreshable, Revertible, Stackable, Forkable, N
         disk.remove(self.records / STACKS)
         self.snapshot(FROZEN)
         self._frozen_changes.mkdir()
-        return self._find_changes(self._frozen_changes)
+        has_changes = self._find_changes(self._frozen_changes)
+        # A plan that lands in a batch has no attempt of its own, so its revert is made from these.
+        disk.flush([*self._frozen_changes.rglob("*"), self._frozen_changes, self.records])
+        return has_changes
 
     def prepare_apply(self, attempt: Path, message: str) -> Applied:  # noqa: ARG002
         if not self.has_frozen_changes:
