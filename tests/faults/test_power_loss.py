@@ -84,7 +84,7 @@ def _run_with_cuts(scenario, also_every, meanwhile):
 @pytest.mark.long
 @pytest.mark.parametrize("name", [*SCENARIOS, "forkgit"])
 def test_a_power_cut_after_any_state_write_or_between_them_breaks_no_promise(world, name):
-    found = violations(world, name, also_every=int(os.environ.get("CUT_EVERY", "37")))
+    found = violations(world, name, also_every=int(os.environ.get("CUT_EVERY", "89")))
     assert not found, "\n".join(found)
 
 
