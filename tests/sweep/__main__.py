@@ -6,6 +6,7 @@ import multiprocessing
 import os
 import sys
 import tempfile
+import zlib
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack
 from functools import partial
@@ -18,6 +19,8 @@ from tests.sweep.world import World
 
 # In memory, where an fsync costs nothing; a kill does not undo what was written.
 _SCRATCH = "/dev/shm"  # noqa: S108
+# Parts and jobs take so many steps in a row, as a case can only spare those that follow it in the same process.
+_IN_A_ROW = 16
 
 
 def sweep(options, name, share):
@@ -26,7 +29,11 @@ def sweep(options, name, share):
     def chosen(cases):
         wanted = [(at, mode) for at, mode in cases if mode in options.modes and at in (options.at or [at])]
         first = options.shift % max(min(options.every, len(wanted)), 1)
-        return wanted[first :: options.every][share :: options.jobs]
+        part, parts = options.part
+        # The name is mixed in, or the first part would get every short scenario.
+        turn = (part + share * parts + zlib.crc32(name.encode())) % (parts * options.jobs)
+        sample = wanted[first :: options.every]
+        return [(at, mode) for at, mode in sample if at // _IN_A_ROW % (parts * options.jobs) == turn]
 
     with ExitStack() as stack:
         root = stack.enter_context(tempfile.TemporaryDirectory(dir=_SCRATCH, prefix="sweep-"))
@@ -43,6 +50,7 @@ def main():
     parser.add_argument("--at", nargs="+", type=int, help="only these steps")
     parser.add_argument("--every", type=int, default=1, help="only every so many cases")
     parser.add_argument("--shift", type=int, default=0, help="with --every, begin this many cases later")
+    parser.add_argument("--part", nargs=2, type=int, default=(1, 1), metavar=("K", "N"), help="only the Kth of N parts")
     parser.add_argument("--jobs", type=int, default=os.cpu_count())
     parser.add_argument("--postgresql", action="store_true", help="sweep that engine's steps")
     parser.add_argument("--without", choices=MUTATIONS, help="take this out, to see the sweep fail")
@@ -51,10 +59,9 @@ def main():
     with ProcessPoolExecutor(options.jobs, multiprocessing.get_context("fork")) as pool:
         for name in options.scenarios:
             shares = list(pool.map(partial(sweep, options, name), range(options.jobs)))
-            violations = sum(share.violations for share in shares)
-            counts = {"steps": shares[0].steps, "cases": sum(share.cases for share in shares)}
-            print(json.dumps({"scenario": name, **counts, "violations": violations}), flush=True)  # noqa: T201
-            failed |= bool(violations)
+            counts = {key: sum(vars(share)[key] for share in shares) for key in ("cases", "runs", "violations")}
+            print(json.dumps({"scenario": name, "steps": shares[0].steps, **counts}), flush=True)  # noqa: T201
+            failed |= bool(counts["violations"])
     return int(failed)
 
 

@@ -17,6 +17,7 @@ from planyard.plans.queue.assignment import Assignment
 from planyard.sandbox.atomic import AtomicChange
 from planyard.workers.journal import SqlJournal
 from tests.sweep import children, forks, migrations, row_batches
+from tests.sweep.repeats import SparingSteps
 from tests.sweep.scenarios import REQUEST, SCENARIOS
 from tests.sweep.steps import MODES, Steps
 
@@ -112,8 +113,11 @@ def _at(method, then, *, first=False):
 
 @dataclass
 class Findings:
+    """`runs` is less than `cases` by those that would repeat another."""
+
     steps: int = 0
     cases: int = 0
+    runs: int = 0
     violations: int = 0
 
 
@@ -138,19 +142,23 @@ class Sweep:
             self._in_a_process(Steps(), prelude=lambda _: _at(begin, _die, first=bool(self.stretch.before)))
         self.world.save("before")
         self.scenario.restore("before")
-        steps = self._in_a_process(Steps(wanted=self.wanted), prelude=self._count_until_the_end)
+        steps = self._in_a_process(Steps(wanted=self.wanted), prelude=self._count_until_the_end)["steps"]
         self.scenario.learn()
         self.scenario.check()
         gc.freeze()  # or each child would copy the whole heap, just to look through it
-        found = Findings(len(steps))
+        found, covered = Findings(len(steps)), set()
         for at, mode in chosen([(at, mode) for at in range(1, len(steps) + 1) for mode in MODES]):
             found.cases += 1
+            if (at, mode) in covered:
+                continue
+            found.runs += 1
+            fault = SparingSteps(mode, at, self.wanted, len(steps), self.world.picture)
             try:
-                self._case(at, mode, len(steps))
+                covered |= self._case(fault, len(steps))
             except Exception as error:  # noqa: BLE001
                 where = traceback.extract_tb(error.__traceback__)[-1]
                 said = f"{where.name}: {where.line} -> {error!r}"[:600]
-                sys.stderr.write(f"{self.name}, {mode} at step {at} ({steps[at - 1]}): {said}\n")
+                sys.stderr.write(f"{self.name}, {mode} at step {fault.at} ({steps[fault.at - 1]}): {said}\n")
                 found.violations += 1
         return found
 
@@ -158,9 +166,11 @@ class Sweep:
         if self.stretch.until:
             _at(self.stretch.until, lambda: setattr(steps, "armed", False))
 
-    def _case(self, at, mode, total):
+    def _case(self, fault, total):
+        """Returns the cases that this one stands for."""
+        at, mode = fault.at, fault.mode
         self.scenario.restore("before")
-        self._in_a_process(Steps(mode, at, self.wanted))
+        report = self._in_a_process(fault)
         if mode == "kill twice":
             again = Steps(mode, random.Random(at).randint(1, min(40, total - at + 10)), self.wanted)
             again.armed = True
@@ -173,11 +183,12 @@ class Sweep:
         with self.scenario.while_the_world_moves():
             self.world.do(self.scenario.request, self.scenario.data, REQUEST)
         self.scenario.check()
+        return fault.covered(has_ended=report.get("has_ended"))
 
     def _in_a_process(self, steps, *, recovering=False, prelude=None):
-        """Returns the steps taken, unless it was killed."""
+        """Returns the steps taken and whether the work came to its end, unless it was killed."""
         report = self.world.root / "steps.json"
-        report.write_text("null")
+        report.write_text("{}")
         self.world.yard.database.engine.dispose()
         if not (child := os.fork()):
             try:
@@ -193,9 +204,9 @@ class Sweep:
                     with suppress(Exception):
                         self.world.send(self.scenario.request, self.scenario.data, REQUEST)
                         break
-                self.world.work(rounds=3 if steps.mode == "always" else 12)
+                has_ended = self.world.work(rounds=3 if steps.mode == "always" else 12)
                 steps.armed = False
-                report.write_text(json.dumps(steps.seen))
+                report.write_text(json.dumps({"steps": steps.seen, "has_ended": has_ended}))
             finally:
                 os._exit(0)
         ending = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])

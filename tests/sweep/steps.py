@@ -28,7 +28,7 @@ from planyard.sandbox.databases.sqlite.migration import _OnLockedSource
 from planyard.sandbox.git.plumbing.runner import Git, GitFailed
 from planyard.sandbox.host import disk
 
-MODES = ("once", "always", "lie", "kill", "kill twice")
+MODES = ("always", "once", "lie", "kill", "kill twice")
 
 _FILE_CALLS = ("mkdir", "rmdir", "unlink", "rename", "replace", "link", "symlink", "chmod", "utime", "fsync")
 _READS = re.compile(r"\s*(SELECT(?! setval)|EXPLAIN|ATTACH|DETACH|SET |SAVEPOINT|ANALYZE|PRAGMA (?!main\.\w+ =))")
@@ -50,17 +50,21 @@ class Steps:
         if not self.armed or not self.wanted(name):
             return act()
         self.seen.append(name)
-        if len(self.seen) == self.at:
-            if self.mode.startswith("kill"):
-                os.kill(os.getpid(), signal.SIGKILL)
-            if self.mode == "always":
-                self._broken = name
-            if self.mode == "lie":
-                act()
-            raise error
-        if name == self._broken:
-            raise error
+        if len(self.seen) == self.at or name == self._broken:
+            return self.go_wrong(name, act, error)
+        return self.go_right(act)
+
+    def go_right(self, act):
         return act()
+
+    def go_wrong(self, name, act, error):
+        if self.mode.startswith("kill"):
+            os.kill(os.getpid(), signal.SIGKILL)
+        if self.mode == "always":
+            self._broken = name
+        if self.mode == "lie":
+            act()
+        raise error
 
     def install(self):
         """For good: only call it in a process of its own."""

@@ -23,6 +23,7 @@ from planyard.workers.upkeep import purging
 from tests.support import postgres
 from tests.support.repos import git, make_repo
 from tests.support.trees import tree, write
+from tests.sweep.repeats import picture_of
 
 PLAN = "p"
 STRATEGIES = {"code": "git_worktree", "folder": "copy_on_write", "layer": "overlay"}
@@ -206,6 +207,11 @@ class World:
     def shared_copies(self):
         """What outlasts the plans, until `gc`."""
         return [*self.home.copies.iterdir(), *(name for name in self._on_the_server() if "_shared_" in name)]
+
+    def picture(self):
+        """All that would outlive a worker, or None if that cannot be told, as of a PostgreSQL server."""
+        files = None if self.server else picture_of([self.root / "sources", self.home.path])
+        return files and (files, self.yard.broker.redis.info("persistence")["rdb_changes_since_last_save"])
 
     def _hurry(self, plan):
         # On a connection of its own, which is not watched: this is the passing of time, not a step.
