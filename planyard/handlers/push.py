@@ -22,11 +22,9 @@ def push(job: Job, request: PushRequested) -> PlanPushed:
         remotes.add(without_credentials(url))
         job.note_wait(f"a worker to finish its push, which needs {' and '.join(sorted(remotes))}", lasting=True)
 
-    if expected := expected_checkpoint(job, job.plan, job.sandboxes, request.expect, command="push"):
-        job.sandboxes.freeze_all(expected)
-    pushed = pushing.push_all(
-        job.sandboxes, request.remote, request.branch, job.plan.commit_message(request.message), check
-    )
+    expected = expected_checkpoint(job, job.plan, job.sandboxes, request.expect, command="push")
+    message = job.plan.commit_message(request.message)
+    pushed = pushing.push_all(job.sandboxes, request.remote, request.branch, message, check, expected=expected)
     return PlanPushed(pushed=pushed)
 
 

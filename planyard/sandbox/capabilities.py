@@ -132,7 +132,7 @@ class Pushable(Sandbox):
 
     @abstractmethod
     def push(self, remote: str | None, branch: str | None, message: str, check: PushCheck) -> Pushed:
-        """Publish the work on a branch of a remote, if `check` allows that place."""
+        """Publish the frozen work on a branch of a remote, if `check` allows that place."""
 
 
 class Forkable(Sandbox):

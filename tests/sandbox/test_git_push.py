@@ -7,6 +7,7 @@ import pytest
 
 from planyard.errors import BadRequest, Conflict, PlanyardError, WrongState
 from planyard.sandbox.git.plumbing import network
+from planyard.sandbox.manager import SandboxManager
 from tests.support.lfs import find_lfs, set_up_lfs
 from tests.support.plans import Plan, resource
 from tests.support.repos import commit, git, make_repo
@@ -56,6 +57,14 @@ def test_a_push_publishes_the_work_and_changes_neither_sandbox_nor_source(repo, 
     assert (result.remote, result.branch, result.commit) == ("origin", BRANCH, git(remote, "rev-parse", BRANCH))
     assert git(remote, "log", "-1", "--format=%P %B", BRANCH) == f"{own} Do the work\n\nPlanyard-Plan: p-1\n"
     assert git(remote, "diff", "--name-only", "main", BRANCH).split() == ["a", "new"]
+
+
+def test_an_edit_just_after_the_comparison_with_a_checkpoint_is_not_pushed(remote, plan, monkeypatch):
+    write(plan.path, {"a": "reviewed\n"})
+    reviewed, compare = plan.checkpoint(), SandboxManager.freeze_all
+    monkeypatch.setattr(SandboxManager, "freeze_all", lambda *of: (compare(*of), write(plan.path, {"a": "late\n"})))
+    plan.push(expected=reviewed)
+    assert (git(remote, "show", f"{BRANCH}:a"), (plan.path / "a").read_text()) == ("reviewed", "late\n")
 
 
 def test_a_repeat_goes_to_the_same_place_and_adds_only_what_is_new(repo, remote, plan):

@@ -149,8 +149,8 @@ class Plan:
         self.site = replace(self.site, baseline=present)
         return {conflict["path"]: conflict["kind"] for conflict in left.conflicts} if left else {}
 
-    def push(self, remote=None, branch=None):
-        return pushing.push_all(self.manager, remote, branch, "Do the work")[self.resources[0].name]
+    def push(self, remote=None, branch=None, expected=None):
+        return pushing.push_all(self.manager, remote, branch, "Do the work", expected=expected)[self.resources[0].name]
 
     def freeze(self, expected=None):
         manager = self.manager

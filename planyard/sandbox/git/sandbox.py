@@ -116,7 +116,6 @@ class GitSandbox(SendingSandbox, MovableWorktree, Contested, Refreshable, Revert
         return disk.load(self.baseline_file(present), GitBaseline).warnings + super().refresh_warnings(present)
 
     def push(self, remote: str | None, branch: str | None, message: str, check: PushCheck) -> Pushed:
-        self.freeze()
         return push.push(self, remote, branch, message, check)
 
     def stack(self) -> Stack:
