@@ -126,6 +126,10 @@ class SourceMoved(PlanyardError):
     code = "source_moved"
 
 
+class Stalled(SourceMoved):
+    """A worker stood still for so long that it lost its locks on a source. The request is tried again."""
+
+
 class BusinessRuleViolation(PlanyardError):
     """A rollback could not restore every sandbox, so it restored none."""
 

@@ -8,7 +8,16 @@ from sqlalchemy import update
 from sqlalchemy.exc import DBAPIError
 
 from planyard import config, tracing
-from planyard.errors import Abandoned, BadConfig, BadSource, CleanupIncomplete, PlanyardError, Stuck, Unsupported
+from planyard.errors import (
+    Abandoned,
+    BadConfig,
+    BadSource,
+    CleanupIncomplete,
+    PlanyardError,
+    Stalled,
+    Stuck,
+    Unsupported,
+)
 from planyard.events import outcomes
 from planyard.events.requests import ApplyRequested
 from planyard.events.values import Error
@@ -158,14 +167,8 @@ def _run_handler(work: Assignment, handling: Handling, job: Job, fault: Planyard
         with relatives.holding_destination(job) if handling.uses_destination else nullcontext():
             saving.finish(job, handling.handler(job, work.request))
     except (PlanyardError, OSError) as cause:
-        error = explain(cause)
-        if work.journal() and not isinstance(error, Abandoned):
-            if isinstance(error, Stuck) or not work.is_given_up():
-                raise  # the sources may be partly changed, so this is no outcome
-            error = Abandoned(
-                f"it was given up, and any of its resources may be partly changed ({error.message})",
-                hint="look at each, and mend it by hand",
-            )
+        if not (error := _as_outcome(work, explain(cause))):
+            raise
         if handling.tidy:
             handling.tidy(job, work.request)
         into = job.into.id if job.into else None
@@ -174,13 +177,26 @@ def _run_handler(work: Assignment, handling: Handling, job: Job, fault: Planyard
         work.finish(handling.failure(error=_about(work, handling.ending(error, into), error)))
 
 
+def _as_outcome(work: Assignment, error: PlanyardError) -> PlanyardError | None:
+    """Return the error that ends the request, or None if the request must be tried again."""
+    if work.journal() and not isinstance(error, Abandoned):
+        if isinstance(error, Stuck) or not work.is_given_up():
+            return None  # the sources may be partly changed
+        return Abandoned(
+            f"it was given up, and any of its resources may be partly changed ({error.message})",
+            hint="look at each, and mend it by hand",
+        )
+    # A stall is no fault of the request, which starts again as it would had the worker died.
+    return None if isinstance(error, Stalled) else error
+
+
 def _give_notice(work: Assignment, handling: Handling, error: PlanyardError) -> None:
     """Announce that a request with no outcome yet has left its plan stuck, or not cleaned up."""
     if isinstance(error, Stuck) or (work.attempts > MOST_ATTEMPTS and work.journal()):
         # A resolve that came during this attempt is heeded by the next, and must not be told that it has failed.
         notice = outcomes.PlanStuck(error=_about(work, "is stuck", error, code=Stuck.code))
         work.notify(notice, unless_given_up=isinstance(error, Stuck))
-    elif handling.failure is None or handling.tidy:
+    elif handling.failure is None or (handling.tidy and not isinstance(error, Stalled)):
         work.notify(outcomes.CleanupFailed(error=_about(work, "is not cleaned up yet", error, CleanupIncomplete.code)))
 
 

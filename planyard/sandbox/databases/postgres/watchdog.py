@@ -12,7 +12,7 @@ from typing import Any
 import psycopg
 from psycopg.sql import SQL
 
-from planyard.errors import SourceMoved
+from planyard.errors import Stalled
 from planyard.sandbox.databases import heartbeat
 
 _ANSWER_SECONDS = 2
@@ -44,7 +44,7 @@ def watching(
 ) -> Iterator[None]:
     """Guard the session with that process id, and those whose application name has that prefix.
 
-    `watcher` and `heart` are spare connections, and are used up. Raises SourceMoved if the sessions were ended, as
+    `watcher` and `heart` are spare connections, and are used up. Raises Stalled if the sessions were ended, as
     others may have written since.
     """
 
@@ -63,7 +63,7 @@ def watching(
             yield
     except Exception as error:
         if _has_fired(watcher, heart):
-            raise SourceMoved(
+            raise Stalled(
                 f"the worker stalled for {heartbeat.STALL_SECONDS} s, and so lost its locks on the database",
                 hint="try again",
             ) from error
