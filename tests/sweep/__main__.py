@@ -38,8 +38,8 @@ def sweep(options, name, share):
     with ExitStack() as stack:
         root = stack.enter_context(tempfile.TemporaryDirectory(dir=_SCRATCH, prefix="sweep-"))
         server = stack.enter_context(postgres.Postgres()) if options.postgresql else None
-        for statement in ("ALTER SYSTEM SET fsync = off", "SELECT pg_reload_conf()") if server else ():
-            postgres.sql(server.admin_url, statement)
+        if server:
+            server.hurry()
         return Sweep(stack.enter_context(World(root, server)), name, options.without).run(chosen)
 
 

@@ -104,6 +104,7 @@ def main():
     options = parser.parse_args()
     structlog.configure(wrapper_class=structlog.make_filtering_bound_logger(logging.WARNING))
     with Postgres() as postgres:
+        postgres.hurry()
         for kind in options.kinds:
             print(json.dumps({"kind": kind, "kills": sweep(kind, postgres, options.every)}), flush=True)  # noqa: T201
 

@@ -50,6 +50,7 @@ def main():
     structlog.configure(logger_factory=structlog.ReturnLoggerFactory())
     results = []
     with Postgres() as postgres:
+        postgres.hurry()
         for turn, kind in enumerate(itertools.product(options.scenarios, options.modes, options.ways)):
             steps = options.at or range(1 + turn % options.every, _MOST_STEPS, options.every)
             for result in sweep(postgres, kind, steps):

@@ -41,6 +41,7 @@ def main():
     every = [Case(name, way, at) for name in options.scenarios for way in options.ways for at in POINTS[name]]
     cases, results = [case for case in every if case.point in (options.at or [case.point])][:: options.every], []
     with Postgres() as postgres:
+        postgres.hurry()
         while left := cases[len(results) :]:
             for result in run_until_violation(postgres, left, patient=options.patient):
                 results.append(result)
