@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from sqlalchemy import Connection
 
-from planyard.errors import BadConfig, Cancelled, PlanyardError
+from planyard.errors import BadConfig, Cancelled, PlanyardError, Stalled
 from planyard.events import outcomes
 from planyard.events.requests import PlanCancelled
 from planyard.events.values import Error
@@ -43,7 +43,7 @@ def make_ready(job: Job, failure: type[outcomes.Failure] | None = None, failed_t
             due = [each for each in group if _lacks_sandboxes(connection, job, each)]
         try:
             made = {each.id: _make(job, each) for each in due}
-        except Cancelled:
+        except (Cancelled, Stalled):
             raise
         except (PlanyardError, OSError) as cause:
             error = explain(cause)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 
-from planyard.errors import MigrationFailed, PlanyardError, SourceMoved
+from planyard.errors import MigrationFailed, PlanyardError, SourceMoved, Stalled
 from planyard.jobs import migrate
 from planyard.jobs.commands import Commands
 from planyard.jobs.steps import Runner
@@ -107,6 +107,8 @@ def _patiently(attempt: Callable[[Due], Migrated], due: Due, name: str) -> Migra
                 "it passed on a copy, so the source has changed since, or its role may do less there;"
                 f" `planyard logs {job.plan.id}` has the output; mend the migration or the rows, and apply again"
             )
+            raise
+        except Stalled:  # the time was not spent waiting for locks
             raise
         except SourceMoved as error:
             if (seconds := time.monotonic() - began) >= LOCK_PATIENCE_SECONDS:

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import accumulate
 
-from planyard.errors import MigrationFailed, SourceMoved
+from planyard.errors import MigrationFailed, SourceMoved, Stalled
 from planyard.events.values import Applied, Difference, Resource, SchemaChange
 from planyard.jobs import migrate
 from planyard.jobs.commands import Commands, end_gate_run, settings_of
@@ -157,5 +157,7 @@ def _on(sandbox: object, name: str, commands: Commands, runner: Runner) -> Migra
     try:
         with sandbox.migrating_copy(atomic=commands.settings[name].migrate_atomic) as migration:
             return migrate.run(commands, name, migration, runner, on="a copy")
+    except Stalled:
+        raise
     except SourceMoved as error:  # only the plan's own commands can hold a lock there
         raise MigrationFailed(error.message, hint="end what the setup leaves running on it", resource=name) from error

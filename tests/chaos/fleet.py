@@ -31,7 +31,8 @@ from tests.support.yards import Process, eventually
 class SharedSources(Sources):
     """A git remote, seen through the outsider's clone, and a PostgreSQL database."""
 
-    excuses = frozenset({"unavailable", "failed", "resource_blocked"})
+    # The last is how a rollback says that it has changed nothing, as when PostgreSQL is away.
+    excuses = frozenset({"unavailable", "failed", "resource_blocked", "business_rule_violation"})
     is_gated = True
     branch = "origin/main"
 
