@@ -10,9 +10,9 @@ import pytest
 from tests.sweep.repeats import SparingSteps, picture_of
 
 
-def covered_by(mode, at, folder, acts, *, has_ended=True):
+def covered_by(mode, at, folder, acts, *, has_ended=True, clean=None):
     """The steps of the cases that one run of `acts` stands for, by mode."""
-    steps = SparingSteps(mode, at, lambda _: True, len(acts), lambda: picture_of([folder]))
+    steps = SparingSteps(mode, at, lambda _: True, clean or [name for name, _ in acts], lambda: picture_of([folder]))
     if not (child := os.fork()):
         try:
             steps.armed = True
@@ -69,3 +69,10 @@ def test_a_lie_passes_over_flushes_and_steps_that_fail_of_themselves(tmp_path):
 def test_a_lasting_fault_stands_for_a_single_one_only_if_it_struck_once(tmp_path, names, has_ended, modes):
     covered = covered_by("always", 1, tmp_path, [(name, nothing) for name in names], has_ended=has_ended)
     assert covered == [(1, mode) for mode in modes]
+
+
+@pytest.mark.parametrize(("names", "struck"), [("axbb", 3), ("bb", 1), ("ab", None)])
+def test_a_fault_finds_its_step_although_others_come_and_go(tmp_path, names, struck):
+    acts = [(name, (tmp_path / str(place)).touch) for place, name in enumerate(names)]
+    assert covered_by("once", 3, tmp_path, acts, clean=["a", "b", "b"]) == [(3, "once")] * bool(struck)
+    assert {int(file.name) for file in tmp_path.iterdir()} == set(range(len(names))) - {struck}

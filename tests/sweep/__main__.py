@@ -55,12 +55,14 @@ def main():
     parser.add_argument("--postgresql", action="store_true", help="sweep that engine's steps")
     parser.add_argument("--without", choices=MUTATIONS, help="take this out, to see the sweep fail")
     options = parser.parse_args()
+    if not 1 <= options.part[0] <= options.part[1]:
+        parser.error("--part K N needs a K from 1 to N")
     failed = False
     with ProcessPoolExecutor(options.jobs, multiprocessing.get_context("fork")) as pool:
         for name in options.scenarios:
             shares = list(pool.map(partial(sweep, options, name), range(options.jobs)))
-            counts = {key: sum(vars(share)[key] for share in shares) for key in ("cases", "runs", "violations")}
-            print(json.dumps({"scenario": name, "steps": shares[0].steps, **counts}), flush=True)  # noqa: T201
+            counts = {key: sum(vars(share)[key] for share in shares) for key in vars(shares[0])}
+            print(json.dumps({"scenario": name, **counts, "steps": shares[0].steps}), flush=True)  # noqa: T201
             failed |= bool(counts["violations"])
     return int(failed)
 

@@ -7,6 +7,7 @@ import os
 import random
 import signal
 import sys
+import tempfile
 import traceback
 from contextlib import suppress
 from dataclasses import dataclass
@@ -22,6 +23,8 @@ from tests.sweep.scenarios import REQUEST, SCENARIOS
 from tests.sweep.steps import MODES, Steps
 
 _SECONDS = 60
+# A few steps come by the clock, so a run may lack the one that is to go wrong.
+_TRIES = 4
 _SCENARIOS = SCENARIOS | migrations.SCENARIOS | forks.SCENARIOS | children.SCENARIOS | row_batches.SCENARIOS
 
 
@@ -113,11 +116,12 @@ def _at(method, then, *, first=False):
 
 @dataclass
 class Findings:
-    """`runs` is less than `cases` by those that would repeat another."""
+    """`runs` is less than `cases` by those that would repeat another. The step of those `missed` never came."""
 
     steps: int = 0
     cases: int = 0
     runs: int = 0
+    missed: int = 0
     violations: int = 0
 
 
@@ -136,15 +140,16 @@ class Sweep:
 
     def run(self, chosen):
         """`chosen` picks from the list of all (step, mode)."""
+        tempfile.gettempdir()  # whose first call writes a file
         self.scenario.arrange()
         self.scenario.remember()
         if begin := self.stretch.after or self.stretch.before:
             self._in_a_process(Steps(), prelude=lambda _: _at(begin, _die, first=bool(self.stretch.before)))
         self.world.save("before")
-        self.scenario.restore("before")
-        steps = self._in_a_process(Steps(wanted=self.wanted), prelude=self._count_until_the_end)["steps"]
+        self._run_cleanly()
         self.scenario.learn()
         self.scenario.check()
+        steps = self._run_cleanly()  # the first run has steps that later ones lack, such as loading Redis's scripts
         gc.freeze()  # or each child would copy the whole heap, just to look through it
         found, covered = Findings(len(steps)), set()
         for at, mode in chosen([(at, mode) for at in range(1, len(steps) + 1) for mode in MODES]):
@@ -152,15 +157,24 @@ class Sweep:
             if (at, mode) in covered:
                 continue
             found.runs += 1
-            fault = SparingSteps(mode, at, self.wanted, len(steps), self.world.picture)
             try:
-                covered |= self._case(fault, len(steps))
+                for _ in range(1 if self.without else _TRIES):
+                    fault = SparingSteps(mode, at, self.wanted, steps, self.world.picture)
+                    covered |= self._case(fault, len(steps))
+                    if (at, mode) in covered:
+                        break
+                else:
+                    found.missed += 1
             except Exception as error:  # noqa: BLE001
                 where = traceback.extract_tb(error.__traceback__)[-1]
                 said = f"{where.name}: {where.line} -> {error!r}"[:600]
                 sys.stderr.write(f"{self.name}, {mode} at step {fault.at} ({steps[fault.at - 1]}): {said}\n")
                 found.violations += 1
         return found
+
+    def _run_cleanly(self):
+        self.scenario.restore("before")
+        return self._in_a_process(Steps(wanted=self.wanted), prelude=self._count_until_the_end)["steps"]
 
     def _count_until_the_end(self, steps):
         if self.stretch.until:

@@ -11,6 +11,7 @@ import re
 import signal
 import sqlite3
 import subprocess
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
@@ -50,12 +51,13 @@ class Steps:
         if not self.armed or not self.wanted(name):
             return act()
         self.seen.append(name)
-        if len(self.seen) == self.at or name == self._broken:
+        if self.number(name) == self.at or name == self._broken:
             return self.go_wrong(name, act, error)
-        return self.go_right(act)
-
-    def go_right(self, act):
         return act()
+
+    def number(self, _name):
+        """Of the step that is about to be taken."""
+        return len(self.seen)
 
     def go_wrong(self, name, act, error):
         if self.mode.startswith("kill"):
@@ -129,7 +131,8 @@ def _statement(engine, _connection, statement, *_):
 
 
 def _publishing(_client, command, *_):
-    return command in _PUBLISHING and f"redis {command}"
+    # A lock is renewed by the clock, on a thread of its own, which would shift the numbers of all later steps.
+    return command in _PUBLISHING and not threading.current_thread().daemon and f"redis {command}"
 
 
 def _io_error():
