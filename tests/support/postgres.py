@@ -1,8 +1,5 @@
 """A throwaway PostgreSQL server with default settings, and an ordinary role that owns its databases."""
 
-import base64
-import hashlib
-import hmac
 import itertools
 import os
 import pwd
@@ -90,13 +87,12 @@ class Postgres:
             self._run("pg_ctl", "stop", "--wait", "--pgdata=data", f"--mode={mode}")
 
     def hurry(self):
-        """Make connections cheap, with little memory to map and one round of hashing, and flush nothing."""
-        salted = hashlib.pbkdf2_hmac("sha256", PASSWORD.encode(), b"salt", 1)
-        client, server = (hmac.digest(salted, key, "sha256") for key in (b"Client Key", b"Server Key"))
-        parts = (b"salt", hashlib.sha256(client).digest(), server)
-        salt, stored, server = (base64.b64encode(part).decode() for part in parts)
-        roles = [f"ALTER ROLE {role} PASSWORD 'SCRAM-SHA-256$1:{salt}${stored}:{server}'" for role in ("admin", OWNER)]
-        for statement in (*roles, "ALTER SYSTEM SET fsync = off", "ALTER SYSTEM SET shared_buffers = '16MB'"):
+        """Make connections cheap, with little memory to map and a quick hash of the password, and flush nothing."""
+        access = self.folder / "data" / "pg_hba.conf"
+        access.write_text(access.read_text().replace("scram-sha-256", "md5"))
+        roles = "; ".join(f"ALTER ROLE {role} PASSWORD '{PASSWORD}'" for role in (OWNER, "admin"))
+        settings = ("ALTER SYSTEM SET fsync = off", "ALTER SYSTEM SET shared_buffers = '16MB'")
+        for statement in (*settings, f"SET password_encryption = md5; {roles}"):
             sql(self.admin_url, statement)
         self.stop()
         self.start()
