@@ -219,6 +219,8 @@ class Sweep:
                         self.world.send(self.scenario.request, self.scenario.data, REQUEST)
                         break
                 has_ended = self.world.work(rounds=3 if steps.mode == "always" else 12)
+                if steps.mode == "always" and not (has_ended or steps.broken):  # its step comes in a later round
+                    has_ended = self.world.work(rounds=3)
                 steps.armed = False
                 report.write_text(json.dumps({"steps": steps.seen, "has_ended": has_ended}))
             finally:

@@ -44,14 +44,14 @@ class Steps:
         self.mode, self.at, self.wanted = mode, at, wanted
         self.armed = False
         self.seen = []
-        self._broken = None
+        self.broken = None
 
     def take(self, name, act, error):
         name = _RANDOM.sub("#", name)
         if not self.armed or not self.wanted(name):
             return act()
         self.seen.append(name)
-        if self.number(name) == self.at or name == self._broken:
+        if self.number(name) == self.at or name == self.broken:
             return self.go_wrong(name, act, error)
         return act()
 
@@ -63,7 +63,7 @@ class Steps:
         if self.mode.startswith("kill"):
             os.kill(os.getpid(), signal.SIGKILL)
         if self.mode == "always":
-            self._broken = name
+            self.broken = name
         if self.mode == "lie":
             act()
         raise error
