@@ -7,19 +7,19 @@ import pytest
 from planyard import errors
 from planyard.errors import PlanyardError
 
-# A store's failure has no code of its own, and comes back as `Unavailable`.
 KINDS = [kind for kind in vars(errors).values() if isinstance(kind, type) and issubclass(kind, PlanyardError)]
-KINDS.remove(errors.StoreFailed)
+# Only a worker tells these apart. They have no code of their own, so a client gets the class that has their code.
+COMES_BACK_AS = {errors.StoreFailed: errors.Unavailable, errors.Stalled: errors.SourceMoved}
 
 
 @pytest.mark.parametrize("kind", KINDS)
-def test_an_error_comes_back_as_its_own_class_with_all_its_fields(kind):
+def test_an_error_comes_back_as_the_class_of_its_code_with_all_its_fields(kind):
     error = kind("it broke", hint="mend it", resource="code", conflicts=[{"path": str(n)} for n in range(150)])
     error.rolled_back = ["data"]
 
     again = PlanyardError.from_json(json.loads(json.dumps(error.to_json())))
 
-    assert (type(again), again.to_json()) == (kind, error.to_json())
+    assert (type(again), again.to_json()) == (COMES_BACK_AS.get(kind, kind), error.to_json())
     assert (len(again.conflicts), again.conflict_count) == (100, 150)
 
 
