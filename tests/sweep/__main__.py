@@ -3,13 +3,14 @@
 import argparse
 import json
 import multiprocessing
+import operator
 import os
 import sys
 import tempfile
 import zlib
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack
-from functools import partial
+from functools import partial, reduce
 
 import tests.conftest  # noqa: F401 - keeps the machine's settings out
 from tests.support import postgres
@@ -61,7 +62,7 @@ def main():
     with ProcessPoolExecutor(options.jobs, multiprocessing.get_context("fork")) as pool:
         for name in options.scenarios:
             shares = list(pool.map(partial(sweep, options, name), range(options.jobs)))
-            counts = {key: sum(vars(share)[key] for share in shares) for key in vars(shares[0])}
+            counts = {key: reduce(operator.add, (vars(share)[key] for share in shares)) for key in vars(shares[0])}
             print(json.dumps({"scenario": name, **counts, "steps": shares[0].steps}), flush=True)  # noqa: T201
             failed |= bool(counts["violations"])
     return int(failed)

@@ -10,7 +10,7 @@ import sys
 import tempfile
 import traceback
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import structlog
 
@@ -116,12 +116,12 @@ def _at(method, then, *, first=False):
 
 @dataclass
 class Findings:
-    """`runs` is less than `cases` by those that would repeat another. The step of those `missed` never came."""
+    """`runs` is less than `cases` by those that would repeat another. `missed` names those whose step never came."""
 
     steps: int = 0
     cases: int = 0
     runs: int = 0
-    missed: int = 0
+    missed: list = field(default_factory=list)
     violations: int = 0
 
 
@@ -164,7 +164,7 @@ class Sweep:
                     if (at, mode) in covered:
                         break
                 else:
-                    found.missed += 1
+                    found.missed.append(f"{mode} at step {at} ({steps[at - 1]})")
             except Exception as error:  # noqa: BLE001
                 where = traceback.extract_tb(error.__traceback__)[-1]
                 said = f"{where.name}: {where.line} -> {error!r}"[:600]
