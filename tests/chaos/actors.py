@@ -194,6 +194,8 @@ class Agent:
 
     def _use_git(self, sandbox, choices=_HABITS):
         """Its mark is made whole last, so that every plan lands a commit of planyard's."""
+        if git(sandbox, "ls-files", "--unmerged"):  # settled by an edit, which is enough for planyard and not for git
+            git(sandbox, "add", "log")
         put("code", sandbox, self.mark, "a draft")
         time.sleep(self.random.random())  # for the branch to move
         habit, target = self.random.choice(choices), self.sources.branch
