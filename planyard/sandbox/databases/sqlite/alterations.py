@@ -8,6 +8,7 @@ import msgspec
 
 from planyard.sandbox.databases.names import matching, quoted
 from planyard.sandbox.databases.sqlite import definitions, schema
+from planyard.sandbox.databases.sqlite.connections import is_about_the_sql
 from planyard.sandbox.databases.sqlite.schema import Item, Shape
 
 
@@ -134,7 +135,9 @@ def _constant(declared: str, default: str) -> str | None:
         for spelt in (f"({default}\n)", default):
             try:
                 probe.execute(f"ALTER TABLE t ADD c {quoted(declared) if declared else ''} DEFAULT {spelt}")
-            except sqlite3.OperationalError:
+            except sqlite3.OperationalError as error:
+                if not is_about_the_sql(error):
+                    raise
                 continue
             value, literal = probe.execute("SELECT c, quote(c) FROM t").fetchone()
             # Older versions quote an infinity as a bare word.

@@ -36,6 +36,11 @@ def explained(path: Path) -> Iterator[None]:
         raise PlanyardError(f"{path}: {error}", hint="remove the cause, and try again") from error
 
 
+def is_about_the_sql(error: sqlite3.Error) -> bool:
+    """Say whether SQLite refuses the statement itself. A fault of the disk, or a lock, says nothing about a schema."""
+    return getattr(error, "sqlite_errorcode", 0) & 0xFF == sqlite3.SQLITE_ERROR
+
+
 def attach(connection: sqlite3.Connection, **snapshots: Path) -> None:
     """Attach each snapshot under its name, for reading only."""
     for name, path in snapshots.items():

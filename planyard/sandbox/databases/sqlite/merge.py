@@ -13,7 +13,7 @@ from planyard.sandbox.databases.findings import Clashes
 from planyard.sandbox.databases.names import listed, quoted
 from planyard.sandbox.databases.sqlite import alterations, definitions, functions, references, schema, watchdog
 from planyard.sandbox.databases.sqlite.changeset import Changeset
-from planyard.sandbox.databases.sqlite.connections import attach, connect
+from planyard.sandbox.databases.sqlite.connections import attach, connect, is_about_the_sql
 from planyard.sandbox.databases.sqlite.differing import differs
 from planyard.sandbox.databases.sqlite.schema import Item, Schema
 from planyard.sandbox.databases.sqlite.table_merge import TableMerge
@@ -188,6 +188,8 @@ class Merge:
                 try:
                     self.connection.execute(f"EXPLAIN {statement}").fetchall()
                 except sqlite3.OperationalError as error:
+                    if not is_about_the_sql(error):
+                        raise
                     # The application brings its own functions.
                     if not str(error).startswith(functions.MISSING):
                         clashes.add(item.name, "schema_changed", detail=str(error))

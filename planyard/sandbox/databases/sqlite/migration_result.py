@@ -7,7 +7,7 @@ from planyard.events.values import Difference
 from planyard.sandbox.databases import findings
 from planyard.sandbox.databases.names import quoted
 from planyard.sandbox.databases.sqlite import definitions, schema
-from planyard.sandbox.databases.sqlite.connections import connect
+from planyard.sandbox.databases.sqlite.connections import connect, is_about_the_sql
 from planyard.sandbox.databases.sqlite.differing import differs
 from planyard.sandbox.migrating import Migrated
 
@@ -50,7 +50,7 @@ def _rows_differ(connection: sqlite3.Connection, tables: list[str]) -> bool:
         # Counts first, as writers may be waiting, and most tools add a row to their history.
         return counts("old") != counts("main") or any(differs(connection, table, *_SIDES) for table in tables)
     except sqlite3.OperationalError as error:
-        if error.sqlite_errorcode & 0xFF != sqlite3.SQLITE_ERROR:
+        if not is_about_the_sql(error):
             raise
     # The rows cannot be compared without the application's own collations or functions.
     return any(_rows_as_stored_differ(connection, table) for table in tables)
@@ -62,5 +62,7 @@ def _rows_as_stored_differ(connection: sqlite3.Connection, table: str) -> bool:
     try:
         old, new = (connection.execute(f"SELECT {values} FROM {quoted(side, table)} NOT INDEXED") for side in _SIDES)
         return any(row != new.fetchone() for row in old) or new.fetchone() is not None
-    except sqlite3.OperationalError:
+    except sqlite3.OperationalError as error:
+        if not is_about_the_sql(error):
+            raise
         return True  # it cannot even be read, and to assume a change loses no migration
