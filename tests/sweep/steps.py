@@ -140,4 +140,6 @@ def _io_error():
 
 
 def _sqlite_error():
-    return sqlite3.OperationalError("disk I/O error")
+    error = sqlite3.OperationalError("disk I/O error")
+    error.sqlite_errorcode = sqlite3.SQLITE_IOERR
+    return error
